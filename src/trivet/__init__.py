@@ -1,0 +1,1 @@
+"""Train neural networks on the hardware you have."""
