@@ -1,0 +1,42 @@
+"""Tensors, tracing and differentiation."""
+
+# The tensor module comes first: it and the ops import each other.
+from trivet.graph import ops
+from trivet.graph.autodiff import grad, gradients
+from trivet.graph.program import Program, evaluate
+from trivet.graph.shapes import Array, N, Shape
+from trivet.graph.tensor import (
+    Constant,
+    Input,
+    Tensor,
+    TensorLike,
+    Variable,
+    apply,
+    tensor,
+    topological_order,
+)  # isort: skip
+from trivet.graph.trace import Origin, current_origin, current_trace, originating, tracing
+
+__all__ = [
+    "Array",
+    "Constant",
+    "Input",
+    "N",
+    "Origin",
+    "Program",
+    "Shape",
+    "Tensor",
+    "TensorLike",
+    "Variable",
+    "apply",
+    "current_origin",
+    "current_trace",
+    "evaluate",
+    "grad",
+    "gradients",
+    "ops",
+    "originating",
+    "tensor",
+    "topological_order",
+    "tracing",
+]

@@ -1,0 +1,83 @@
+"""Reverse-mode differentiation. Gradients are ordinary nodes, so engines fuse and plan them too."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from trivet.errors import ShapeError
+from trivet.graph import ops
+from trivet.graph.program import evaluate
+from trivet.graph.shapes import DOUBLE, FLOAT, as_shape
+from trivet.graph.tensor import Input, Known, Tensor, tensor, topological_order
+from trivet.graph.trace import current_trace, originating, tracing
+
+
+def gradients(output: Tensor, sources: Sequence[Tensor], seed: Tensor | None = None) -> list[Tensor | None]:
+    """The gradient of `output` for each source, or None where it does not depend on that source.
+
+    `seed` is the gradient arriving at `output`; without one, `output` must be a single number.
+    """
+    if seed is None:
+        if output.size != 1 or output.dtype.kind != "f":
+            raise ShapeError(
+                f"a gradient needs one float to start from, got {output.dtype} of shape {output.shape}. "
+                "Reduce it with .sum() or .mean()"
+            )
+        seed = tensor(np.ones(output.shape), output.dtype)
+    order = topological_order([output])
+    influenced = set(sources)
+    for node in order:
+        if node.dtype.kind == "f" and not influenced.isdisjoint(node.inputs):
+            influenced.add(node)
+
+    found = {output: seed}
+    for node in reversed(order):
+        if node not in found or influenced.isdisjoint(node.inputs):
+            continue
+        with originating(node.origin.path, "backward"):
+            parts = node.op.gradient(found[node], node, *node.inputs)
+            for operand, part in zip(node.inputs, parts, strict=True):
+                if part is not None and operand in influenced:
+                    found[operand] = found[operand] + part if operand in found else part
+    return [found.get(source) for source in sources]
+
+
+def grad(function: Callable[..., Tensor], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """The gradient of a function of tensors that returns one number.
+
+    The new function takes the same arguments and returns the gradient for argument `argnums`, or a tuple
+    of them. Given arrays it returns arrays, in float64 if the arrays are; given traced tensors, tensors.
+    """
+    positions = as_shape(argnums)
+
+    def differentiate(arguments: list[Any], keywords: dict[str, Any]) -> list[Tensor]:
+        for position in positions:
+            # A node of its own keeps this argument apart from other uses of the same tensor.
+            source = tensor(arguments[position])
+            arguments[position] = Tensor(ops.Reshape(source.shape), (source,), source.shape, source.dtype)
+        sources = [arguments[position] for position in positions]
+        found = gradients(tensor(function(*arguments, **keywords)), sources)
+        return [ops.zeros_like(x) if dx is None else dx for x, dx in zip(sources, found, strict=True)]
+
+    @functools.wraps(function)
+    def gradient(*given: Any, **keywords: Any) -> Any:
+        arguments = list(given)
+        results: list[Any]
+        if current_trace() or any(isinstance(x, Tensor) and not isinstance(x, Known) for x in given):
+            results = differentiate(arguments, keywords)
+        else:
+            feeds = {}
+            for position in positions:
+                array = np.asarray(arguments[position])
+                is_double = array.dtype == DOUBLE and not isinstance(arguments[position], float | list)
+                arguments[position] = Input(array.shape, DOUBLE if is_double else FLOAT)
+                feeds[arguments[position]] = array
+            with tracing():
+                results = evaluate(differentiate(arguments, keywords), feeds)
+        return results[0] if isinstance(argnums, int) else tuple(results)
+
+    return gradient

@@ -1,0 +1,233 @@
+"""Ops that work on each element alone, with NumPy's broadcasting and type promotion."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from trivet.graph import ops
+from trivet.graph.op import Gradients, Op, Result, require
+from trivet.graph.shapes import BOOL, DOUBLE, FLOAT, INT, Array, DType, broadcast_shapes, element_type
+from trivet.graph.tensor import Constant, Tensor, TensorLike, apply, tensor
+
+Kind = Literal["float", "number", "comparison"]
+"""float: computed in floats. number: integers stay integers. comparison: numbers in, booleans out."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    kind: Kind
+    arity: int
+    reference: Callable[..., Any]
+    gradient: Callable[..., Gradients] | None
+    """(dy, y, *inputs) to one gradient per input, before broadcasting is undone. None: flat."""
+
+
+RULES: dict[str, Rule] = {}
+
+
+@dataclass(frozen=True)
+class Elementwise(Op):
+    """The function `name` of RULES, on inputs of one type."""
+
+    name: str
+
+    def infer(self, *inputs: Tensor) -> Result:
+        require(self.name in RULES, f"there is no element-wise function {self.name!r}")
+        rule, dtype = RULES[self.name], inputs[0].dtype
+        kinds = "f" if rule.kind == "float" else "fi"
+        fits = len(inputs) == rule.arity and dtype.kind in kinds and all(x.dtype == dtype for x in inputs)
+        require(fits, f"{self.name} got the wrong number or types of inputs")
+        return broadcast_shapes(*(x.shape for x in inputs)), BOOL if rule.kind == "comparison" else dtype
+
+    def reference(self, *inputs: Array) -> Array:
+        return np.asarray(RULES[self.name].reference(*inputs))
+
+    def gradient(self, dy: Tensor, y: Tensor, *inputs: Tensor) -> Gradients:
+        rule = RULES[self.name].gradient
+        return _unbroadcast(rule(dy, y, *inputs), inputs) if rule else [None] * len(inputs)
+
+
+@dataclass(frozen=True)
+class Where(Op):
+    def infer(self, condition: Tensor, yes: Tensor, no: Tensor) -> Result:
+        require(condition.dtype == BOOL and yes.dtype == no.dtype, "where got inputs of the wrong types")
+        return broadcast_shapes(condition.shape, yes.shape, no.shape), yes.dtype
+
+    def reference(self, condition: Array, yes: Array, no: Array) -> Array:
+        return np.where(condition, yes, no)
+
+    def gradient(self, dy: Tensor, y: Tensor, condition: Tensor, yes: Tensor, no: Tensor) -> Gradients:
+        return None, *_unbroadcast((where(condition, dy, 0), where(condition, 0, dy)), (yes, no))
+
+
+@dataclass(frozen=True)
+class Cast(Op):
+    """Floats become integers by dropping the fraction."""
+
+    dtype: str
+
+    def infer(self, x: Tensor) -> Result:
+        require(self.dtype in ("float32", "float64", "int32", "bool"), f"tensors cannot hold {self.dtype}")
+        return x.shape, np.dtype(self.dtype)
+
+    def reference(self, x: Array) -> Array:
+        return x.astype(self.dtype)
+
+    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> Gradients:
+        return (cast(dy, x.dtype),)
+
+
+@dataclass(frozen=True)
+class StopGradient(Op):
+    def infer(self, x: Tensor) -> Result:
+        return x.shape, x.dtype
+
+    def reference(self, x: Array) -> Array:
+        return x
+
+    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> Gradients:
+        return (None,)
+
+
+def _unbroadcast(parts: Gradients, inputs: tuple[Tensor, ...]) -> Gradients:
+    return [None if dx is None else ops.sum_to(dx, x.shape) for dx, x in zip(parts, inputs, strict=True)]
+
+
+def cast(x: TensorLike, dtype: Any) -> Tensor:
+    x = tensor(x)
+    # Python's `float` means the usual float, not NumPy's float64.
+    target = DOUBLE if dtype is not float and np.dtype(dtype) == DOUBLE else element_type(dtype)
+    return x if x.dtype == target else apply(Cast(target.name), x)
+
+
+def promote(*operands: TensorLike, at_least: DType = BOOL) -> list[Tensor]:
+    """The operands in their common type. Only a float64 tensor brings in float64."""
+    ladder = [BOOL, INT, FLOAT, DOUBLE]
+    common = max([at_least, *(tensor(x).dtype for x in operands)], key=ladder.index)
+    return [tensor(x, common) for x in operands]
+
+
+def as_float(x: TensorLike) -> Tensor:
+    return promote(x, at_least=FLOAT)[0]
+
+
+def scalar_value(x: Tensor) -> float | None:
+    """The value of a constant of shape (), or None for any other tensor."""
+    return float(x.value) if isinstance(x, Constant) and not x.shape else None
+
+
+def _function(
+    name: str,
+    kind: Kind,
+    arity: int,
+    reference: Callable[..., Any],
+    gradient: Callable[..., Gradients] | None,
+) -> Callable[..., Tensor]:
+    RULES[name] = Rule(kind, arity, reference, gradient)
+
+    def function(*operands: TensorLike) -> Tensor:
+        return apply(Elementwise(name), *promote(*operands, at_least=FLOAT if kind == "float" else INT))
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"Element-wise {name}."
+    return function
+
+
+def _extremum_gradient(dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
+    """Ties share the gradient evenly, as in PyTorch."""
+    share = where(a == b, dy * 0.5, dy)
+    return where(y == a, share, 0), where(y == b, share, 0)
+
+
+def _power_gradient(dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
+    return where(b == 0, 0, dy * b * a ** (b - 1)), where(a == 0, 0, dy * y * log(a))
+
+
+_erf = np.vectorize(math.erf, otypes=[np.float64])
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
+negative = _function("negative", "number", 1, np.negative, lambda dy, y, x: (-dy,))
+absolute = _function("absolute", "number", 1, np.abs, lambda dy, y, x: (dy * sign(x),))
+sign = _function("sign", "number", 1, np.sign, None)
+floor = _function("floor", "float", 1, np.floor, None)
+sqrt = _function("sqrt", "float", 1, np.sqrt, lambda dy, y, x: (dy * 0.5 / y,))
+exp = _function("exp", "float", 1, np.exp, lambda dy, y, x: (dy * y,))
+log = _function("log", "float", 1, np.log, lambda dy, y, x: (dy / x,))
+log1p = _function("log1p", "float", 1, np.log1p, lambda dy, y, x: (dy / (1 + x),))
+sin = _function("sin", "float", 1, np.sin, lambda dy, y, x: (dy * cos(x),))
+cos = _function("cos", "float", 1, np.cos, lambda dy, y, x: (-dy * sin(x),))
+tanh = _function("tanh", "float", 1, np.tanh, lambda dy, y, x: (dy * (1 - y * y),))
+erf = _function("erf", "float", 1, _erf, lambda dy, y, x: (dy * _ERF_SLOPE * exp(-x * x),))
+sigmoid = _function(
+    "sigmoid", "float", 1, lambda x: 1 / (1 + np.exp(-x)), lambda dy, y, x: (dy * y * (1 - y),)
+)
+# The gradient looks at the output, so the input need not be kept.
+relu = _function("relu", "float", 1, lambda x: np.maximum(x, 0), lambda dy, y, x: (where(y > 0, dy, 0),))
+add = _function("add", "number", 2, np.add, lambda dy, y, a, b: (dy, dy))
+subtract = _function("subtract", "number", 2, np.subtract, lambda dy, y, a, b: (dy, -dy))
+multiply = _function("multiply", "number", 2, np.multiply, lambda dy, y, a, b: (dy * b, dy * a))
+divide = _function("divide", "float", 2, np.divide, lambda dy, y, a, b: (dy / b, -dy * y / b))
+floor_divide = _function("floor_divide", "number", 2, np.floor_divide, None)
+maximum = _function("maximum", "number", 2, np.maximum, _extremum_gradient)
+minimum = _function("minimum", "number", 2, np.minimum, _extremum_gradient)
+less = _function("less", "comparison", 2, np.less, None)
+less_equal = _function("less_equal", "comparison", 2, np.less_equal, None)
+equal = _function("equal", "comparison", 2, np.equal, None)
+_power = _function("power", "float", 2, np.power, _power_gradient)
+
+
+def power(base: TensorLike, exponent: TensorLike) -> Tensor:
+    """Always a float. Small whole exponents become products, which are faster and exact."""
+    base, exponent = promote(base, exponent, at_least=FLOAT)
+    match scalar_value(exponent):
+        case 0.5:
+            return sqrt(base)
+        case 1:
+            return base
+        case 2:
+            return base * base
+        case 3:
+            return base * base * base
+    return _power(base, exponent)
+
+
+def remainder(a: TensorLike, b: TensorLike) -> Tensor:
+    return subtract(a, floor_divide(a, b) * b)
+
+
+def where(condition: TensorLike, yes: TensorLike, no: TensorLike) -> Tensor:
+    return apply(Where(), cast(condition, BOOL), *promote(yes, no))
+
+
+def _truth(x: TensorLike) -> Tensor:
+    x = tensor(x)
+    require(x.dtype == BOOL, f"&, | and ~ need booleans, got {x.dtype}. Put comparisons in parentheses")
+    return x
+
+
+def logical_and(a: TensorLike, b: TensorLike) -> Tensor:
+    return where(_truth(a), _truth(b), False)
+
+
+def logical_or(a: TensorLike, b: TensorLike) -> Tensor:
+    return where(_truth(a), True, _truth(b))
+
+
+def logical_not(x: TensorLike) -> Tensor:
+    return where(_truth(x), False, True)
+
+
+def clip(x: TensorLike, low: TensorLike, high: TensorLike) -> Tensor:
+    """`x` kept within [low, high]. The gradient passes only strictly inside."""
+    x = tensor(x)
+    return where(x <= low, low, where(x >= high, high, x))
+
+
+def stop_gradient(x: TensorLike) -> Tensor:
+    """`x`, treated as a constant by differentiation."""
+    return apply(StopGradient(), tensor(x))

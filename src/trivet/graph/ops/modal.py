@@ -1,0 +1,116 @@
+"""Ops that differ between training and evaluation.
+
+A saved graph holds them as they are. Once the mode is known they expand into primitives, so no engine sees them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from trivet.graph.op import Op, Result, require, require_floats
+from trivet.graph.ops.elementwise import as_float, promote, sqrt, where
+from trivet.graph.ops.movement import zeros_like
+from trivet.graph.ops.normalization import Moments, Normalize, check_channels, per_channel
+from trivet.graph.ops.random import random_uniform
+from trivet.graph.shapes import FLOAT
+from trivet.graph.tensor import Tensor, TensorLike, Variable, apply
+from trivet.graph.trace import Trace, current_trace
+
+
+class Modal(Op):
+    def expand(self, *trace_and_inputs: Any, **_: Any) -> Tensor:
+        """The result in terms of primitives, in the mode of the given trace."""
+        raise NotImplementedError
+
+
+def apply_in_mode(op: Op, *inputs: Tensor) -> Tensor:
+    """Like `apply`, for an op that may be modal."""
+    if not isinstance(op, Modal):
+        return apply(op, *inputs)
+    shape, dtype = op.infer(*inputs)
+    trace = current_trace() or Trace()
+    return Tensor(op, inputs, shape, dtype) if trace.training is None else op.expand(trace, *inputs)
+
+
+@dataclass(frozen=True)
+class ByMode(Modal):
+    def infer(self, training: Tensor, evaluation: Tensor) -> Result:
+        alike = (training.shape, training.dtype) == (evaluation.shape, evaluation.dtype)
+        require(alike, f"training gives shape {training.shape} but evaluation gives {evaluation.shape}")
+        return training.shape, training.dtype
+
+    def expand(self, trace: Trace, training: Tensor, evaluation: Tensor) -> Tensor:
+        return training if trace.training else evaluation
+
+
+@dataclass(frozen=True)
+class Dropout(Modal):
+    rate: float
+
+    def infer(self, x: Tensor) -> Result:
+        require_floats("dropout", x)
+        require(0 <= self.rate <= 1, f"a dropout rate is between 0 and 1, got {self.rate}")
+        return x.shape, x.dtype
+
+    def expand(self, trace: Trace, x: Tensor) -> Tensor:
+        if not trace.training or self.rate == 0:
+            return x
+        if self.rate == 1:
+            return zeros_like(x)
+        return where(random_uniform(x.shape) < self.rate, 0, x * (1 / (1 - self.rate)))
+
+
+@dataclass(frozen=True)
+class BatchNorm(Modal):
+    """Training uses the batch's statistics and moves the running ones towards them by `momentum`.
+
+    The running statistics are used instead, and left alone, in evaluation, when they are frozen, and when the
+    batch has one value per channel, whose variance says nothing.
+    """
+
+    eps: float
+    momentum: float
+
+    def infer(self, x: Tensor, scale: Tensor, shift: Tensor, mean: Tensor, variance: Tensor) -> Result:
+        check_channels(x, *((each, ()) for each in (scale, shift, mean, variance)))
+        require(isinstance(mean, Variable) and isinstance(variance, Variable), "statistics must be variables")
+        return x.shape, x.dtype
+
+    def expand(
+        self, trace: Trace, x: Tensor, scale: Tensor, shift: Tensor, mean: Variable, variance: Variable
+    ) -> Tensor:
+        count = x.size // x.shape[1]
+        if not trace.training or mean.frozen or variance.frozen or count <= 1:
+            factor = scale / sqrt(variance + self.eps)
+            return (x - per_channel(mean, x.ndim)) * per_channel(factor, x.ndim) + per_channel(shift, x.ndim)  # type: ignore[no-any-return]
+        moments = apply(Moments(), x)
+        for running, observed in (mean, moments[0]), (variance, moments[1] * (count / (count - 1))):
+            latest = trace.updates.get(running, running)  # a block used twice updates twice
+            trace.updates[running] = latest + (observed - latest) * self.momentum
+        return apply(Normalize(self.eps), x, moments, scale, shift)
+
+
+def by_mode(training: TensorLike, evaluation: TensorLike) -> Tensor:
+    """One tensor while training and the other in evaluation. A saved model keeps both."""
+    return apply_in_mode(ByMode(), *promote(training, evaluation))
+
+
+def dropout(x: TensorLike, rate: float) -> Tensor:
+    """While training, zero each element with probability `rate` and scale up the rest."""
+    return apply_in_mode(Dropout(float(rate)), as_float(x))
+
+
+def batch_norm(
+    x: TensorLike,
+    scale: TensorLike,
+    shift: TensorLike,
+    mean: Variable,
+    variance: Variable,
+    *,
+    eps: float = 1e-5,
+    momentum: float = 0.1,
+) -> Tensor:
+    """Normalise each channel of (N, C, ...). The other tensors are (C,)."""
+    inputs = promote(x, scale, shift, at_least=FLOAT)
+    return apply_in_mode(BatchNorm(float(eps), float(momentum)), *inputs, mean, variance)

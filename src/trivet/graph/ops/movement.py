@@ -1,0 +1,225 @@
+"""Ops that rearrange elements without computing."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from trivet.graph import ops
+from trivet.graph.op import Gradients, Op, Result, require
+from trivet.graph.shapes import (
+    FLOAT,
+    INT,
+    Array,
+    Shape,
+    as_axis,
+    as_shape,
+    broadcast_shapes,
+    is_open,
+    mismatch,
+    size_of,
+)
+from trivet.graph.tensor import Tensor, TensorLike, apply, tensor
+
+Range: TypeAlias = tuple[int, int, int]
+"""Along one axis: the first index, the number of indices, and the step between them."""
+
+
+def _require_sizes(shape: Shape) -> None:
+    require(all(is_open(size) or size >= 0 for size in shape), f"{shape} is not a shape")
+
+
+@dataclass(frozen=True)
+class BatchSize(Op):
+    """An open dimension used as a number, as in a mean over the batch."""
+
+    value: Any
+
+    def infer(self) -> Result:
+        return (), INT
+
+    def reference(self) -> Array:
+        return np.array(self.value)
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    shape: Shape
+
+    def infer(self, x: Tensor) -> Result:
+        _require_sizes(self.shape)
+        if size_of(self.shape) != x.size:
+            raise mismatch(f"cannot reshape {x.shape} into {self.shape}", x.shape, self.shape)
+        return self.shape, x.dtype
+
+    def reference(self, x: Array) -> Array:
+        return x.reshape(self.shape)
+
+    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> Gradients:
+        return (reshape(dy, x.shape),)
+
+
+@dataclass(frozen=True)
+class Transpose(Op):
+    axes: tuple[int, ...]
+
+    def infer(self, x: Tensor) -> Result:
+        require(sorted(self.axes) == list(range(x.ndim)), f"{self.axes} does not reorder shape {x.shape}")
+        return tuple(x.shape[axis] for axis in self.axes), x.dtype
+
+    def reference(self, x: Array) -> Array:
+        return x.transpose(self.axes)
+
+    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> Gradients:
+        return (transpose(dy, [self.axes.index(axis) for axis in range(x.ndim)]),)
+
+
+@dataclass(frozen=True)
+class Broadcast(Op):
+    shape: Shape
+
+    def infer(self, x: Tensor) -> Result:
+        _require_sizes(self.shape)
+        require(
+            broadcast_shapes(x.shape, self.shape) == self.shape, f"cannot stretch {x.shape} to {self.shape}"
+        )
+        return self.shape, x.dtype
+
+    def reference(self, x: Array) -> Array:
+        return np.broadcast_to(x, self.shape)
+
+    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> Gradients:
+        return (ops.sum_to(dy, x.shape),)
+
+
+def _selected_shape(ranges: tuple[Range, ...], whole: Shape) -> Shape:
+    require(len(ranges) == len(whole), f"{len(ranges)} ranges do not fit shape {whole}")
+    for (first, count, step), size in zip(ranges, whole, strict=True):
+        if (first, count, step) != (0, size, 1) and count != 0:
+            inside = count > 0 and step != 0 and 0 <= first < size and 0 <= first + (count - 1) * step < size
+            require(inside, f"ranges {ranges} reach outside shape {whole}")
+    return tuple(count for _, count, _ in ranges)
+
+
+def _as_slices(ranges: tuple[Range, ...]) -> tuple[slice, ...]:
+    stops = [first + count * step for first, count, step in ranges]
+    return tuple(
+        slice(r[0], stop if stop >= 0 else None, r[2]) for r, stop in zip(ranges, stops, strict=True)
+    )
+
+
+@dataclass(frozen=True)
+class Slice(Op):
+    ranges: tuple[Range, ...]
+
+    def infer(self, x: Tensor) -> Result:
+        return _selected_shape(self.ranges, x.shape), x.dtype
+
+    def reference(self, x: Array) -> Array:
+        return x[_as_slices(self.ranges)]
+
+    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> Gradients:
+        return (apply(Unslice(self.ranges, x.shape), dy),)
+
+
+@dataclass(frozen=True)
+class Unslice(Op):
+    """Zeros of `shape`, with the input at `ranges`: padding, and the gradient of a slice."""
+
+    ranges: tuple[Range, ...]
+    shape: Shape
+
+    def infer(self, x: Tensor) -> Result:
+        require(_selected_shape(self.ranges, self.shape) == x.shape, f"{x.shape} does not fill {self.ranges}")
+        return self.shape, x.dtype
+
+    def reference(self, x: Array) -> Array:
+        y = np.zeros(self.shape, x.dtype)
+        y[_as_slices(self.ranges)] = x
+        return y
+
+    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> Gradients:
+        return (apply(Slice(self.ranges), dy),)
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    axis: int
+
+    def infer(self, *parts: Tensor) -> Result:
+        shapes = [part.shape for part in parts]
+        others = {(len(shape), shape[: self.axis], shape[self.axis + 1 :]) for shape in shapes}
+        if len(others) != 1 or not 0 <= self.axis < parts[0].ndim or len({part.dtype for part in parts}) > 1:
+            raise mismatch(
+                f"cannot join shapes {' and '.join(map(str, shapes))} on axis {self.axis}", *shapes
+            )
+        _, before, after = others.pop()
+        return (*before, sum(shape[self.axis] for shape in shapes), *after), parts[0].dtype
+
+    def reference(self, *parts: Array) -> Array:
+        return np.concatenate(parts, self.axis)
+
+    def gradient(self, dy: Tensor, y: Tensor, *parts: Tensor) -> Gradients:
+        edges = itertools.accumulate((part.shape[self.axis] for part in parts), initial=0)
+        return [dy[(*[slice(None)] * self.axis, slice(*span))] for span in itertools.pairwise(edges)]
+
+
+def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
+    """One size may be -1, meaning whatever is left."""
+    x, shape = tensor(x), as_shape(shape)
+    if shape.count(-1) == 1:
+        rest = size_of(size for size in shape if size != -1)
+        if rest == 0 or (x.size // rest) * rest != x.size:
+            raise mismatch(f"cannot reshape {x.shape} into {shape}", x.shape, shape)
+        shape = tuple(x.size // rest if size == -1 else size for size in shape)
+    return x if shape == x.shape else apply(Reshape(shape), x)
+
+
+def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
+    x = tensor(x)
+    order = tuple(reversed(range(x.ndim))) if axes is None else tuple(as_axis(axis, x.shape) for axis in axes)
+    return x if order == tuple(range(x.ndim)) else apply(Transpose(order), x)
+
+
+def swapaxes(x: TensorLike, first: int, second: int) -> Tensor:
+    x = tensor(x)
+    first, second = as_axis(first, x.shape), as_axis(second, x.shape)
+    return transpose(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+
+
+def broadcast_to(x: TensorLike, shape: Sequence[int]) -> Tensor:
+    x = tensor(x)
+    return x if x.shape == as_shape(shape) else apply(Broadcast(as_shape(shape)), x)
+
+
+def full(shape: Sequence[int], value: float, dtype: Any = FLOAT) -> Tensor:
+    return broadcast_to(tensor(value, dtype), shape)
+
+
+def zeros_like(x: Tensor) -> Tensor:
+    return full(x.shape, 0, x.dtype)
+
+
+def pad(x: TensorLike, widths: Sequence[tuple[int, int]]) -> Tensor:
+    """Zeros (before, after) along each axis."""
+    x = tensor(x)
+    require(len(widths) == x.ndim, f"padding {widths} needs one (before, after) per axis of {x.shape}")
+    ranges = tuple((before, size, 1) for (before, _), size in zip(widths, x.shape, strict=True))
+    shape = tuple(size + sum(width) for width, size in zip(widths, x.shape, strict=True))
+    return x if shape == x.shape else apply(Unslice(ranges, shape), x)
+
+
+def concat(parts: Sequence[TensorLike], axis: int = 0) -> Tensor:
+    require(len(parts), "concat needs at least one tensor")
+    tensors = ops.promote(*parts)
+    return apply(Concat(as_axis(axis, tensors[0].shape)), *tensors)
+
+
+def stack(parts: Sequence[TensorLike], axis: int = 0) -> Tensor:
+    require(len(parts), "stack needs at least one tensor")
+    axis = as_axis(axis, (1, *tensor(parts[0]).shape))
+    return concat([reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in map(tensor, parts)], axis)

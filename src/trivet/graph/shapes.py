@@ -1,0 +1,137 @@
+"""Shapes, whose dimensions are integers or multiples of the batch size N, and element types."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trivet.errors import ShapeError
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+"""While a model is traced for saving, an entry may be a `Batch`, which stands in for an integer."""
+
+FLOAT: DType = np.dtype(np.float32)
+DOUBLE: DType = np.dtype(np.float64)
+INT: DType = np.dtype(np.int32)
+BOOL: DType = np.dtype(np.bool_)
+
+
+class FixedBatchError(ShapeError):
+    """The code being traced needs the batch size as a number, so its graph cannot leave N open."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A dimension of `multiple` times the batch size."""
+
+    multiple: int = 1
+
+    def __repr__(self) -> str:
+        return "N" if self.multiple == 1 else f"{self.multiple}N"
+
+    def __mul__(self, other: Any) -> Any:
+        if isinstance(other, int | np.integer) and other > 0:
+            return Batch(self.multiple * int(other))
+        return self._refuse() if isinstance(other, int | float | np.number | Batch) else NotImplemented
+
+    def __add__(self, other: Any) -> Any:
+        if isinstance(other, Batch):
+            return Batch(self.multiple + other.multiple)
+        if isinstance(other, int | float | np.number):
+            return self if other == 0 else self._refuse()
+        return NotImplemented
+
+    def __floordiv__(self, other: Any) -> Any:
+        if isinstance(other, Batch) and self.multiple % other.multiple == 0:
+            return self.multiple // other.multiple
+        if isinstance(other, int) and other > 0 and self.multiple % other == 0:
+            return Batch(self.multiple // other)
+        return self._refuse()
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise FixedBatchError("this computation depends on the batch size as a number")
+
+    __rmul__ = __mul__
+    __radd__ = __add__
+    __index__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __pow__ = _refuse
+    __sub__ = __rsub__ = __truediv__ = __rtruediv__ = __rfloordiv__ = __mod__ = __rmod__ = _refuse
+
+
+N = cast(int, Batch())
+"""The open batch dimension."""
+
+
+def is_open(dimension: object) -> bool:
+    return isinstance(dimension, Batch)
+
+
+def mismatch(message: str, *shapes: Shape) -> ShapeError:
+    """The error for shapes that disagree. If N is among them, one batch size might still fit."""
+    fixable = any(is_open(dimension) for shape in shapes for dimension in shape)
+    return (FixedBatchError if fixable else ShapeError)(message)
+
+
+def as_shape(dimensions: int | Iterable[int]) -> Shape:
+    listed = dimensions if isinstance(dimensions, Iterable) else (dimensions,)
+    return tuple(size if is_open(size) else operator.index(size) for size in listed)
+
+
+def size_of(shape: Iterable[int]) -> int:
+    return math.prod(shape)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    result = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        distinct = set(sizes) - {1}
+        if len(distinct) > 1:
+            raise mismatch(f"shapes {' and '.join(map(str, shapes))} do not broadcast together", *shapes)
+        result.append(distinct.pop() if distinct else 1)
+    return tuple(result)
+
+
+def as_axis(axis: int, shape: Shape) -> int:
+    if not -len(shape) <= axis < len(shape):
+        raise ShapeError(f"axis {axis} does not exist in shape {shape}")
+    return operator.index(axis) % len(shape)
+
+
+def as_axes(axes: int | Sequence[int] | None, shape: Shape) -> tuple[int, ...]:
+    """Sorted, non-negative axes; None means all of them."""
+    if axes is None:
+        return tuple(range(len(shape)))
+    result = sorted(as_axis(axis, shape) for axis in as_shape(axes))
+    if len(set(result)) != len(result):
+        raise ShapeError(f"axes {axes} name one axis of shape {shape} twice")
+    return tuple(result)
+
+
+def element_type(dtype: Any, floats: DType = FLOAT) -> DType:
+    """The type in which a graph holds NumPy's `dtype`: `floats`, int32 or bool."""
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "fiub":
+        raise ShapeError(f"tensors hold real numbers or booleans, not {dtype}")
+    return {"f": floats, "i": INT, "u": INT, "b": BOOL}[dtype.kind]
+
+
+def convert_into(target: Array, source: Array) -> None:
+    """Copy `source` into `target`, refusing integers that would wrap around in 32 bits."""
+    target[...] = source
+    if target.dtype == INT and not np.can_cast(source.dtype, INT) and (target != source).any():
+        raise ShapeError(f"{source[target != source].flat[0]} does not fit a 32-bit integer")
+
+
+def convert(source: Array, dtype: DType) -> Array:
+    """A new array with `source`'s values as `dtype`."""
+    target = np.empty(source.shape, dtype)
+    convert_into(target, source)
+    return target

@@ -1,0 +1,328 @@
+"""Tensors: the nodes of a graph, with NumPy's operators."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from trivet.errors import ShapeError
+from trivet.graph.op import Op
+from trivet.graph.shapes import (
+    DOUBLE,
+    FLOAT,
+    Array,
+    Batch,
+    DType,
+    Shape,
+    as_shape,
+    convert,
+    convert_into,
+    element_type,
+    is_open,
+    size_of,
+)
+from trivet.graph.trace import current_origin, current_trace
+
+TensorLike: TypeAlias = "Tensor | Array | float | Sequence[Any]"
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+@dataclass(frozen=True)
+class Leaf(Op):
+    """Stands for the op of a constant, variable or input, which nothing computes."""
+
+
+class Tensor:
+    """An immutable array, or a recipe for one while a model is traced.
+
+    `==` compares element by element as in NumPy, while hashing is by identity: keep tensors in sets and
+    dicts, and don't search lists for them.
+    """
+
+    __array_ufunc__ = None  # makes `array + tensor` call the reflected operators below
+
+    def __init__(self, op: Op, inputs: tuple[Tensor, ...], shape: Shape, dtype: DType) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.shape = shape
+        self.dtype = dtype
+        self.origin = current_origin()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return size_of(self.shape)
+
+    def numpy(self) -> Array:
+        """A copy of the values."""
+        raise ShapeError(
+            "this tensor has no values yet, because the model is being traced. Use tensor ops such as "
+            "trivet.where instead of Python's `if` or NumPy; to see values, call the block on a NumPy array"
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.numpy(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy())
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor of shape () has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"Tensor({type(self.op).__name__}, shape={self.shape}, dtype={self.dtype})"
+
+    __hash__ = object.__hash__
+
+    def __add__(self, other: TensorLike) -> Tensor:
+        return ops.add(self, other)
+
+    def __radd__(self, other: TensorLike) -> Tensor:
+        return ops.add(other, self)
+
+    def __sub__(self, other: TensorLike) -> Tensor:
+        return ops.subtract(self, other)
+
+    def __rsub__(self, other: TensorLike) -> Tensor:
+        return ops.subtract(other, self)
+
+    def __mul__(self, other: TensorLike) -> Tensor:
+        return ops.multiply(self, other)
+
+    def __rmul__(self, other: TensorLike) -> Tensor:
+        return ops.multiply(other, self)
+
+    def __truediv__(self, other: TensorLike) -> Tensor:
+        return ops.divide(self, other)
+
+    def __rtruediv__(self, other: TensorLike) -> Tensor:
+        return ops.divide(other, self)
+
+    def __floordiv__(self, other: TensorLike) -> Tensor:
+        return ops.floor_divide(self, other)
+
+    def __rfloordiv__(self, other: TensorLike) -> Tensor:
+        return ops.floor_divide(other, self)
+
+    def __mod__(self, other: TensorLike) -> Tensor:
+        return ops.remainder(self, other)
+
+    def __rmod__(self, other: TensorLike) -> Tensor:
+        return ops.remainder(other, self)
+
+    def __pow__(self, other: TensorLike) -> Tensor:
+        return ops.power(self, other)
+
+    def __rpow__(self, other: TensorLike) -> Tensor:
+        return ops.power(other, self)
+
+    def __matmul__(self, other: TensorLike) -> Tensor:
+        return ops.matmul(self, other)
+
+    def __rmatmul__(self, other: TensorLike) -> Tensor:
+        return ops.matmul(other, self)
+
+    def __and__(self, other: TensorLike) -> Tensor:
+        return ops.logical_and(self, other)
+
+    def __rand__(self, other: TensorLike) -> Tensor:
+        return ops.logical_and(other, self)
+
+    def __or__(self, other: TensorLike) -> Tensor:
+        return ops.logical_or(self, other)
+
+    def __ror__(self, other: TensorLike) -> Tensor:
+        return ops.logical_or(other, self)
+
+    def __lt__(self, other: TensorLike) -> Tensor:
+        return ops.less(self, other)
+
+    def __le__(self, other: TensorLike) -> Tensor:
+        return ops.less_equal(self, other)
+
+    def __gt__(self, other: TensorLike) -> Tensor:
+        return ops.less(other, self)
+
+    def __ge__(self, other: TensorLike) -> Tensor:
+        return ops.less_equal(other, self)
+
+    def __eq__(self, other: TensorLike) -> Tensor:  # type: ignore[override]
+        return ops.equal(self, other)
+
+    def __ne__(self, other: TensorLike) -> Tensor:  # type: ignore[override]
+        return ~ops.equal(self, other)
+
+    def __neg__(self) -> Tensor:
+        return ops.negative(self)
+
+    def __abs__(self) -> Tensor:
+        return ops.absolute(self)
+
+    def __invert__(self) -> Tensor:
+        return ops.logical_not(self)
+
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return ops.reduce_sum(self, axis, keepdims=keepdims)
+
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return ops.reduce_mean(self, axis, keepdims=keepdims)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return ops.reduce_max(self, axis, keepdims=keepdims)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return ops.reduce_min(self, axis, keepdims=keepdims)
+
+    def var(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return ops.reduce_var(self, axis, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        return ops.argmax(self, axis, keepdims=keepdims)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return ops.subscript(self, key)
+
+    def astype(self, dtype: Any) -> Tensor:
+        return ops.cast(self, dtype)
+
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        return ops.reshape(self, _spread(shape))
+
+    def transpose(self, *axes: int | Sequence[int]) -> Tensor:
+        return ops.transpose(self, _spread(axes) if axes else None)
+
+    def swapaxes(self, first: int, second: int) -> Tensor:
+        return ops.swapaxes(self, first, second)
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+
+def _spread(arguments: tuple[Any, ...]) -> Shape:
+    """Accept both `f(2, 3)` and `f((2, 3))`."""
+    return as_shape(arguments[0] if len(arguments) == 1 else arguments)
+
+
+class Input(Tensor):
+    """A placeholder for an array that is given each time a program runs."""
+
+    def __init__(self, shape: Iterable[int], dtype: Any = FLOAT) -> None:
+        super().__init__(Leaf(), (), as_shape(shape), _held_as(dtype))
+
+
+class Known(Tensor):
+    """A tensor whose values are at hand, in `value`."""
+
+    def __init__(self, value: Array) -> None:
+        super().__init__(Leaf(), (), value.shape, value.dtype)
+        self.value = value
+
+    def numpy(self) -> Array:
+        return np.array(self.value, order="C")
+
+    def __repr__(self) -> str:
+        return f"Tensor({np.array2string(self.value, prefix='Tensor(')}, dtype={self.dtype})"
+
+
+class Constant(Known):
+    """Values that never change."""
+
+
+class Variable(Known):
+    """Values that a program may update: a weight, a running statistic or an optimizer's state.
+
+    An engine may replace `value` once, by an equal array in the memory order it prefers, and then works on
+    that array in place. So read through `numpy` and write through `assign`.
+    """
+
+    def __init__(
+        self, value: Any, *, dtype: Any = None, trainable: bool = False, like: Variable | None = None
+    ) -> None:
+        array = np.asarray(value)
+        super().__init__(convert(array, element_type(array.dtype) if dtype is None else _held_as(dtype)))
+        self.trainable = trainable
+        """Whether it is learned by gradient, unlike statistics and optimizer state."""
+        self.frozen = False
+        """Whether training must leave it alone."""
+        self.like = like
+        """The weight that this state accompanies element by element; engines lay both out alike."""
+
+    def assign(self, value: Any) -> None:
+        array = np.asarray(value)
+        if array.shape != self.shape:
+            raise ShapeError(
+                f"cannot put values of shape {array.shape} into a variable of shape {self.shape}"
+            )
+        convert_into(self.value, array)
+
+
+def _held_as(dtype: Any) -> DType:
+    """Like `element_type`, but an explicit request for float64 is honoured."""
+    return element_type(dtype, DOUBLE if np.dtype(dtype) == DOUBLE else FLOAT)
+
+
+def tensor(value: TensorLike, dtype: Any = None) -> Tensor:
+    """`value` as a tensor. Floats become float32 and integers int32, unless `dtype` says otherwise."""
+    if isinstance(value, Batch):
+        value = apply(ops.BatchSize(value))
+    if isinstance(value, Tensor):
+        return value if dtype is None else value.astype(dtype)
+    array = np.asarray(value)
+    natural = element_type(array.dtype)
+    return Constant(convert(array, natural if dtype is None else _held_as(dtype)))
+
+
+def apply(op: Op, *inputs: Tensor) -> Tensor:
+    """The result of `op`: computed now if its inputs are known, otherwise a new node."""
+    shape, dtype = op.infer(*inputs)
+    node = Tensor(op, inputs, shape, dtype)
+    trace = current_trace()
+    known = Known if trace is None else Constant
+    if not all(isinstance(each, known) for each in inputs) or any(map(is_open, shape)):
+        return node
+    # While tracing, a result larger than its inputs stays a recipe, so that saved graphs stay small.
+    if isinstance(op, ops.BatchSize) or (trace and node.size > max([1, *(each.size for each in inputs)])):
+        return node
+    result = compute(node, [each.value for each in inputs])  # type: ignore[attr-defined]
+    shares_a_variable = any(isinstance(v, Variable) and np.may_share_memory(v.value, result) for v in inputs)
+    return Constant(result.copy() if shares_a_variable else result)
+
+
+def compute(node: Tensor, arrays: Sequence[Array]) -> Array:
+    """One node's value by its NumPy reference. As on every engine, NaN and infinity are plain results."""
+    with np.errstate(all="ignore"):
+        return np.asarray(node.op.reference(*arrays), node.dtype)
+
+
+def topological_order(outputs: Iterable[Tensor]) -> list[Tensor]:
+    """Every node that `outputs` depend on, each after its inputs. Not recursive: graphs can be deep."""
+    order: list[Tensor] = []
+    seen: set[Tensor] = set()
+    stack = [(output, False) for output in reversed(list(outputs))]
+    while stack:
+        node, inputs_done = stack.pop()
+        if inputs_done:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((each, False) for each in reversed(node.inputs))
+    return order
+
+
+from trivet.graph import ops  # noqa: E402 (the ops are written in terms of Tensor)
