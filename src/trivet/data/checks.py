@@ -1,0 +1,68 @@
+"""The stated limits on input, and the checks of arguments that the whole package shares."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+from trivet.errors import DataError, ResourceError, SettingError
+
+MAX_PIXELS = 80_000_000  # of one picture, as read from a file or as made by a transform
+MAX_LOADED_BYTES = 8 << 30  # of one file that is unpacked into memory
+
+_LARGEST = 3e38  # that float32 holds
+
+
+def whole_number(name: str, value: object, least: int = 0) -> int:
+    """Return `value` as an int, or refuse it."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise SettingError(f"{name} must be a whole number of at least {least}, got {value!r}.")
+    return int(value)
+
+
+def number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
+    """Return `value` as a finite float, or refuse it."""
+    given: Any = value
+    if not isinstance(value, Real) or not (max(least, -_LARGEST) <= given <= min(most, _LARGEST)):
+        bounds = f" from {least:g} to {most:g}" if math.isfinite(least) else ""
+        raise SettingError(f"{name} must be a finite number{bounds}, got {value!r}.")
+    return float(value)
+
+
+def one_of(name: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise SettingError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
+
+
+def distinct_names(names: str | Sequence[str], what: str = "column") -> tuple[str, ...]:
+    """One name or several, as a tuple."""
+    names = (names,) if isinstance(names, str) else tuple(names)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise SettingError(f"Expected one or more {what} names as text, got {names!r}.")
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise SettingError(f"The {what} name {twice!r} is used twice. Rename one of them.")
+    return names
+
+
+def check_loaded_size(path: Path, nbytes: int) -> None:
+    if nbytes > MAX_LOADED_BYTES:
+        raise DataError(
+            f"{path} unpacks to {nbytes:,} bytes, over the limit of {MAX_LOADED_BYTES:,} for data held in "
+            "memory. If the file is sound, save its arrays as .npy files, which are memory-mapped."
+        )
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn the operating system's complaints about `path` into Trivet's errors."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise DataError(f"{error.filename or path} does not exist. Check the path.") from error
+    except (IsADirectoryError, NotADirectoryError) as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except OSError as error:
+        raise ResourceError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error

@@ -1,0 +1,67 @@
+"""Pictures of any mode, from files or from Pillow, as (channels, height, width) uint8."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeGuard
+
+import numpy as np
+
+from trivet.data.block import Array
+from trivet.data.checks import MAX_PIXELS, reading
+from trivet.errors import DataError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as PilImage
+
+# Pillow's other formats include some that run a program to draw the file.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .bmp .gif .ppm .pgm .pbm .pnm .tif .tiff .webp".split())  # noqa: SIM905
+
+
+def is_pil_image(value: object) -> TypeGuard["PilImage"]:
+    module = sys.modules.get("PIL.Image")  # nobody has one unless Pillow is loaded
+    return module is not None and isinstance(value, module.Image)
+
+
+def pixels_of(image: "PilImage", channels: int | None = None) -> Array:
+    """What a viewer would show: upright, 8 bits deep, over white. Grey stays grey unless `channels` is 3."""
+    from PIL import ExifTags, Image, ImageOps
+
+    image.load()
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        image = ImageOps.exif_transpose(image)
+    mode = "L" if (channels or (1 if Image.getmodebase(image.mode) == "L" else 3)) == 1 else "RGB"
+    if image.mode == "P" and channels is None:
+        mode = "RGB"
+    if image.mode[0] in "IF":  # Pillow's own conversion would clip these to 255
+        deep = np.asarray(image)
+        if image.mode == "F" or deep.min() < 0 or deep.max() > 65535:
+            raise DataError("its pixels are floating-point or deeper than 16 bits, so their range is unknown")
+        image = Image.fromarray(((deep.astype(np.uint32) + 128) // 257).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode != mode:
+        image = image.convert(mode)
+    return np.stack([np.asarray(band) for band in image.split()])
+
+
+def read_picture(path: Path, channels: int | None = None) -> Array:
+    from PIL import Image, UnidentifiedImageError
+
+    too_large = f"it has more than the limit of {MAX_PIXELS:,} pixels"
+    with reading(path), path.open("rb") as file:
+        try:
+            with Image.open(file, formats=_FORMATS) as image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise DataError(too_large)
+                return pixels_of(image, channels)
+        except Exception as error:  # damaged files make Pillow's decoders raise errors of many types
+            reason = str(error)
+            if isinstance(error, UnidentifiedImageError):
+                reason = f"it is not a sound file of any of the formats {', '.join(_FORMATS)}"
+            elif isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
+                reason = too_large
+            raise DataError(
+                f"Cannot read the picture {path} ({path.stat().st_size:,} bytes): {reason}. "
+                "Replace or remove it."
+            ) from error

@@ -1,0 +1,59 @@
+"""Finding a data set's files among whatever else is in the folder."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from trivet.data.checks import one_of, reading
+from trivet.errors import DataError
+
+PathLike = str | os.PathLike[str]
+Found = TypeVar("Found")
+
+_HOUSEKEEPING = frozenset({"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"})
+_SEARCH_DEPTH = 4  # data/MNIST/raw/NAME/NAME
+
+
+def as_path(path: PathLike) -> Path:
+    return Path(path).expanduser()
+
+
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    """A folder's entries in order of name, without hidden files and what operating systems leave behind."""
+    with reading(folder), os.scandir(folder) as found:
+        kept = [entry for entry in found if entry.name[0] != "." and entry.name.lower() not in _HOUSEKEEPING]
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def find_files(root: Path, wanted: Callable[[str], object]) -> list[Path]:
+    """The files at or a few levels below `root` whose lower-case names are wanted, the shallowest first."""
+
+    def search(folder: Path, depth: int) -> Iterator[Path]:
+        for entry in entries(folder):
+            if not entry.is_dir():
+                if wanted(entry.name.lower()):
+                    yield Path(entry.path)
+            elif depth > 1 and os.access(entry.path, os.R_OK):
+                yield from search(Path(entry.path), depth - 1)
+
+    return sorted(search(root, _SEARCH_DEPTH), key=lambda path: len(path.parts))
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    names = list(names)
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more or "nothing"
+
+
+def choose_splits(root: Path, found: Mapping[str, Found], split: str | None, expected: str) -> list[Found]:
+    """What `split` asks for among those found. None means "train", or "test" where that is all there is."""
+    one_of("split", split, ("train", "test", "all", None))
+    if split is None:
+        split = "test" if list(found) == ["test"] else "train"
+    wanted = ("train", "test") if split == "all" else (split,)
+    for name in wanted:
+        if name not in found:
+            holds = listing(entry.name for entry in entries(root))
+            raise DataError(f"{root} has no {name} split. Expected {expected}; it holds {holds}.")
+    return [found[name] for name in wanted]

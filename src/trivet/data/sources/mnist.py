@@ -1,0 +1,130 @@
+"""MNIST and its relatives, in IDX files under any of the names they go by."""
+
+import gzip
+import io
+import math
+import os
+import re
+import struct
+import zlib
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from trivet.data.block import Array
+from trivet.data.checks import check_loaded_size, reading
+from trivet.data.dataset import Dataset
+from trivet.data.sources.files import PathLike, as_path, choose_splits, find_files
+from trivet.data.stages.source import ArraySource
+from trivet.errors import DataError
+
+_NAME = re.compile(r"(train|t10k|test)[-_.](images|labels)[-_.]idx[13][-_.]ubyte(\.gz)?")
+_EXPECTED = (
+    "train-images-idx3-ubyte and train-labels-idx1-ubyte for training and t10k-images-idx3-ubyte and "
+    "t10k-labels-idx1-ubyte for testing, gzipped or not"
+)
+_CURE = "Download it again."
+
+
+def find_idx_files(root: Path) -> dict[str, dict[str, Path]]:
+    """{"train" or "test": {"images" or "labels": path}} for the files under `root`."""
+    found: dict[str, dict[str, Path]] = {}
+    for path in find_files(root, _NAME.fullmatch):
+        split, role = re.split(r"[-_.]", path.name.lower())[:2]
+        first = found.setdefault("train" if split == "train" else "test", {}).setdefault(role, path)
+        # Copies of one file lie side by side, or one folder down. Those in two branches are two data sets.
+        if not path.is_relative_to(first.parent) and _read_idx(path).tobytes() != _read_idx(first).tobytes():
+            shared = Path(os.path.commonpath([path, first]))
+            raise DataError(f"{shared} holds two data sets, {first} and {path}. Name the folder of one.")
+    return found
+
+
+def _read_idx(path: Path) -> Array:
+    rank = 3 if "images" in path.name.lower() else 1
+    with reading(path), ExitStack() as stack:
+        raw = stack.enter_context(path.open("rb"))
+        # By content, since browsers unpack a download and keep its name.
+        file = stack.enter_context(gzip.GzipFile(fileobj=raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+        header, damage = _read_up_to(file, 4 + 4 * rank)
+        if len(header) < 4 + 4 * rank:
+            raise DataError(
+                f"{path} is truncated: expected a {4 + 4 * rank}-byte header, found {len(header)}. {_CURE}"
+            )
+        magic, *shape = struct.unpack(f">{1 + rank}I", header)
+        if magic != 0x800 + rank:
+            raise DataError(
+                f"{path} is not an IDX file of {'images' if rank == 3 else 'labels'}: expected it to start "
+                f"with {struct.pack('>I', 0x800 + rank)!r}, found {bytes(header[:16])!r}. {_CURE}"
+            )
+        expected = math.prod(shape)
+        check_loaded_size(path, expected)
+        body, damage = _read_up_to(file, expected + 1)
+    if len(body) != expected or damage:
+        found = "more" if len(body) > expected else f"{len(header) + len(body):,}"
+        raise DataError(
+            f"{path} is {'truncated' if len(body) < expected else 'corrupt'}: expected "
+            f"{len(header) + expected:,} bytes for {shape[0]:,} samples, found {found}{damage}. {_CURE}"
+        )
+    return np.frombuffer(body, np.uint8).reshape(shape)
+
+
+def _read_up_to(file: io.BufferedIOBase, size: int) -> tuple[bytearray, str]:
+    """As much as can be read, and what gzip had to say if it gave up."""
+    data = bytearray()
+    try:
+        while chunk := file.read1(min(size - len(data), 1 << 20)):
+            data += chunk
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        return data, f" (gzip: {error})"
+    return data, ""
+
+
+def _read_split(files: dict[str, Path]) -> tuple[Array, Array]:
+    if len(files) < 2:
+        ((role, path),) = files.items()
+        missing = "labels" if role == "images" else "images"
+        raise DataError(f"{path} has no file of {missing} to go with it. Expected {_EXPECTED}.")
+    images, labels = _read_idx(files["images"]), _read_idx(files["labels"])
+    if len(images) != len(labels):
+        raise DataError(
+            f"{files['images']} has {len(images):,} images, but {files['labels']} has {len(labels):,} "
+            "labels. Check that both files come from the same split of the same data set."
+        )
+    return images[:, None], labels.astype(np.int64)
+
+
+def labelled_pictures(
+    kind: str, parts: Sequence[tuple[Array, Array]], names: Sequence[str] | None
+) -> ArraySource:
+    """One source from (images, labels) pairs."""
+    images, labels = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    return ArraySource(kind, {"image": images, "label": labels}, names)
+
+
+class MnistDataset(Dataset):
+    """Handwritten digits: "image" (1, 28, 28) uint8 and "label". Any data set in MNIST's format loads too.
+
+    `dataset_dir` is the data's root or one split's folder. `split` is "train", "test" or "all"; by default
+    it is "train", unless the folder holds only the test files.
+    """
+
+    _class_names: ClassVar[tuple[str, ...]] = tuple("0123456789")
+
+    def __init__(self, dataset_dir: PathLike, split: str | None = None, *, shuffle: bool = False) -> None:
+        root = as_path(dataset_dir)
+        parts = [_read_split(files) for files in choose_splits(root, find_idx_files(root), split, _EXPECTED)]
+        classes = max(int(labels.max(initial=0)) for _, labels in parts) + 1
+        names = self._class_names if classes <= len(self._class_names) else tuple(map(str, range(classes)))
+        super().__init__(labelled_pictures("idx", parts, names), shuffle)
+
+
+class FashionMnistDataset(MnistDataset):
+    """Zalando's pictures of clothes, in MNIST's format and under its file names."""
+
+    _class_names = (
+        *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+        *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+    )

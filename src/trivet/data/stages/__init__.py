@@ -1,0 +1,1 @@
+"""The nodes of a pipeline. `Dataset` is their public face."""

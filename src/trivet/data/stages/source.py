@@ -1,0 +1,78 @@
+"""Where pipelines start."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from trivet.data.block import Array, Block
+from trivet.data.checks import distinct_names
+from trivet.data.randomness import Epoch, Positions
+from trivet.data.stages.stage import Reader, Stage
+from trivet.data.vision.transform import Transform
+from trivet.errors import DataError
+
+_PROBES = 32
+
+
+def probes(size: int) -> Positions:
+    """The evenly spread samples whose content goes into a fingerprint."""
+    return np.arange(min(size, _PROBES)) * size // max(min(size, _PROBES), 1)
+
+
+class Source(Stage):
+    def __init__(
+        self, kind: str, column_names: Sequence[str], size: int | None, class_names: Sequence[str] | None
+    ) -> None:
+        super().__init__()
+        self.kind = kind
+        self.size = size
+        self.column_names = distinct_names(column_names)
+        self.class_names = None if class_names is None else distinct_names(class_names, "class")
+
+    def content(self) -> Iterable[bytes]:
+        """Enough of the data to tell it from other data. Nothing, if looking would run a user's code."""
+        return ()
+
+    def describe(self) -> dict[str, Any]:
+        content = b"".join(self.content())
+        return {
+            "source": self.kind,
+            "samples": self.size,
+            "columns": list(self.column_names),
+            "fingerprint": hashlib.blake2b(content, digest_size=8).hexdigest() if content else None,
+            "operations": [],
+        }
+
+    def culprit(self, index: int) -> str:
+        names = self.sample_names()
+        return f"sample {index}" if names is None else f"sample {index} ({names[index]})"
+
+    def history(self, column: str) -> tuple[tuple[int, int] | None, list[Transform]]:
+        return None, []
+
+
+class ArraySource(Source):
+    """Arrays, in memory or memory-mapped, with one sample in each row."""
+
+    def __init__(self, kind: str, arrays: dict[str, Array], class_names: Sequence[str] | None) -> None:
+        counts = {name: len(array) for name, array in arrays.items()}
+        super().__init__(kind, list(arrays), min(counts.values(), default=0), class_names)
+        if len(set(counts.values())) > 1:
+            found = ", ".join(f"{name!r} has {count:,}" for name, count in counts.items())
+            raise DataError(f"Every column needs one row for each sample, but {found}.")
+        self.arrays = arrays
+
+    def reader(self, epoch: Epoch) -> Reader:
+        return lambda positions: Block.from_source((a[positions] for a in self.arrays.values()), positions)
+
+    def content(self) -> Iterable[bytes]:
+        for array in self.arrays.values():
+            yield f"{array.dtype.str}{array.shape}".encode()
+            is_labels = array.ndim == 1 and len(array) <= 1 << 22
+            yield (array if is_labels else array[probes(len(array))]).tobytes()
+
+    def history(self, column: str) -> tuple[tuple[int, int] | None, list[Transform]]:
+        shape = self.arrays[column].shape
+        return (shape[-2], shape[-1]) if len(shape) > 2 else None, []

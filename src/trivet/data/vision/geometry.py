@@ -1,0 +1,211 @@
+"""Transforms that move pixels: resizing, cropping, padding and mirroring."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from trivet.data.block import Array
+from trivet.data.checks import number, one_of, whole_number
+from trivet.data.vision.transform import Size, Transform, several, size_of
+from trivet.data.vision.values import fill_for
+from trivet.errors import SettingError, ShapeError
+
+_INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
+_CROP_ATTEMPTS = 10
+
+
+def _resize(picture: Array, size: Size, interpolation: str) -> Array:
+    """Pillow's antialiased resampling of one (C, H, W) picture."""
+    from PIL import Image
+
+    method = Image.Resampling[interpolation.upper()]
+    planes = picture if picture.dtype == np.uint8 else picture.astype(np.float32, copy=False)
+    result = np.stack([np.asarray(Image.fromarray(plane).resize(size[::-1], method)) for plane in planes])
+    return result.astype(picture.dtype, copy=False) if interpolation == "nearest" else result
+
+
+@dataclass(frozen=True)
+class Resize(Transform):
+    """Resize to (height, width). One number sets the shorter side and keeps the proportions."""
+
+    size: int | Sequence[int]
+    interpolation: str = "bilinear"
+
+    def __post_init__(self) -> None:
+        size = size_of(self.size)
+        self._settle(size=size if len(several(self.size)) == 2 else size[0])
+        one_of("interpolation", self.interpolation, _INTERPOLATIONS)
+
+    def output_size(self, size: Size | None) -> Size | None:
+        if not isinstance(self.size, int):
+            return self.size[0], self.size[1]
+        return size and (self.size * size[0] // min(size), self.size * size[1] // min(size))
+
+    def apply(self, pictures: Array, draws: Array) -> Array:
+        size = self.output_size((pictures.shape[2], pictures.shape[3]))
+        if size is None or size == pictures.shape[2:]:
+            return pictures
+        return np.stack([_resize(picture, size, self.interpolation) for picture in pictures])
+
+
+@dataclass(frozen=True)
+class Pad(Transform):
+    """Add a border: one width, (left and right, top and bottom), or (left, top, right, bottom)."""
+
+    padding: int | Sequence[int]
+    fill_value: float = 0.0
+    padding_mode: str = "constant"
+
+    def __post_init__(self) -> None:
+        widths = tuple(whole_number("padding", width) for width in several(self.padding))
+        one_of("The number of values in padding", len(widths), (1, 2, 4))
+        one_of("padding_mode", self.padding_mode, ("constant", "edge", "reflect", "symmetric"))
+        self._settle(padding=widths * (4 // len(widths)), fill_value=number("fill_value", self.fill_value))
+
+    def output_size(self, size: Size | None) -> Size | None:
+        left, top, right, bottom = several(self.padding)
+        return size and (top + size[0] + bottom, left + size[1] + right)
+
+    def apply(self, pictures: Array, draws: Array) -> Array:
+        left, top, right, bottom = several(self.padding)
+        if not (left or top or right or bottom):
+            return pictures
+        if self.padding_mode != "constant":
+            mode: Any = self.padding_mode
+            return np.pad(pictures, ((0, 0), (0, 0), (top, bottom), (left, right)), mode)
+        count, channels, height, width = pictures.shape
+        shape = (count, channels, top + height + bottom, left + width + right)
+        result = np.full(shape, fill_for(pictures, self.fill_value))
+        result[:, :, top : top + height, left : left + width] = pictures
+        return result
+
+
+@dataclass(frozen=True)
+class _Crop(Transform):
+    size: int | Sequence[int]
+
+    def __post_init__(self) -> None:
+        self._settle(size=size_of(self.size))
+
+    @property
+    def _window(self) -> Size:
+        height, width = several(self.size)
+        return height, width
+
+    def output_size(self, size: Size | None) -> Size | None:
+        return self._window
+
+
+@dataclass(frozen=True)
+class CenterCrop(_Crop):
+    """The middle of the picture. A smaller picture is padded with zeros."""
+
+    def apply(self, pictures: Array, draws: Array) -> Array:
+        height, width = self._window
+        # Halves round to even, as in torchvision, so that pretrained models see the pixels they expect.
+        top, left = (
+            max(round((have - want) / 2), 0)
+            for have, want in zip(pictures.shape[2:], self._window, strict=True)
+        )
+        middle = np.ascontiguousarray(pictures[:, :, top : top + height, left : left + width])
+        rows, columns = height - middle.shape[2], width - middle.shape[3]
+        return Pad((columns // 2, rows // 2, columns - columns // 2, rows - rows // 2)).apply(middle, draws)
+
+
+@dataclass(frozen=True)
+class RandomCrop(_Crop):
+    """Pad as `Pad` does, then cut a window out at a random place. Evaluation takes the middle."""
+
+    padding: int | Sequence[int] = 0
+    fill_value: float = 0.0
+    padding_mode: str = "constant"
+    draw_count: ClassVar[int] = 2
+    _pad: ClassVar[Pad]  # set on each instance; ClassVar only keeps it out of the saved settings
+
+    def __post_init__(self) -> None:
+        pad = Pad(self.padding, self.fill_value, self.padding_mode)
+        self._settle(size=size_of(self.size), padding=pad.padding, fill_value=pad.fill_value, _pad=pad)
+
+    def apply(self, pictures: Array, draws: Array) -> Array:
+        padded = self._pad.run(pictures, draws[:, :0])
+        if padded.shape[2] < self._window[0] or padded.shape[3] < self._window[1]:
+            raise ShapeError(
+                f"RandomCrop cannot cut {self._window} from a picture of {padded.shape[2:]} with its padding. "
+                "Resize first, or add padding."
+            )
+        windows = sliding_window_view(padded, self._window, axis=(2, 3))  # (N, C, tops, lefts, H, W)
+        tops, lefts = (draws * windows.shape[2:4]).astype(np.intp).T
+        return windows[np.arange(len(padded)), :, tops, lefts]
+
+    def for_evaluation(self, size: Size | None) -> Sequence[Transform]:
+        if size == self._window:
+            return ()
+        return (self._pad, CenterCrop(self.size)) if any(several(self.padding)) else (CenterCrop(self.size),)
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(_Crop):
+    """Resize a random window that has `scale` of the area and a width over height within `ratio`.
+
+    Evaluation resizes the shorter side to 8/7 of `size` (256 for 224) and takes the middle.
+    """
+
+    scale: Sequence[float] = (0.08, 1.0)
+    ratio: Sequence[float] = (3 / 4, 4 / 3)
+    interpolation: str = "bilinear"
+    draw_count: ClassVar[int] = 2 + 2 * _CROP_ATTEMPTS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of("interpolation", self.interpolation, _INTERPOLATIONS)
+        for name in ("scale", "ratio"):
+            bounds = tuple(number(name, bound) for bound in several(getattr(self, name)))
+            if len(bounds) != 2 or not 0 < bounds[0] <= bounds[1]:
+                raise SettingError(f"{name} must be (least, most), both above zero, got {bounds}.")
+            self._settle(**{name: bounds})
+
+    def apply(self, pictures: Array, draws: Array) -> Array:
+        results = []
+        for picture, (down, across, *attempts) in zip(pictures, draws.tolist(), strict=True):
+            height, width = self._choose_window(picture.shape[1], picture.shape[2], attempts)
+            top, left = (
+                int(down * (picture.shape[1] - height + 1)),
+                int(across * (picture.shape[2] - width + 1)),
+            )
+            window = picture[:, top : top + height, left : left + width]
+            results.append(_resize(window, self._window, self.interpolation))
+        return np.stack(results)
+
+    def _choose_window(self, height: int, width: int, draws: Sequence[float]) -> Size:
+        (least, most), (narrowest, widest) = self.scale, self.ratio
+        for area_draw, ratio_draw in zip(draws[::2], draws[1::2], strict=True):
+            area = height * width * (least + area_draw * (most - least))
+            ratio = narrowest * (widest / narrowest) ** ratio_draw
+            rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+            if 0 < rows <= height and 0 < columns <= width:
+                return rows, columns
+        return min(height, math.ceil(width / narrowest)), min(width, math.ceil(height * widest))
+
+    def for_evaluation(self, size: Size | None) -> Sequence[Transform]:
+        return Resize(max(self._window) * 8 // 7, self.interpolation), CenterCrop(self.size)
+
+
+@dataclass(frozen=True)
+class RandomHorizontalFlip(Transform):
+    """Mirror left and right, with probability `prob`."""
+
+    prob: float = 0.5
+    draw_count: ClassVar[int] = 1
+
+    def __post_init__(self) -> None:
+        self._settle(prob=number("prob", self.prob, 0, 1))
+
+    def apply(self, pictures: Array, draws: Array) -> Array:
+        chosen = np.flatnonzero(draws[:, 0] < self.prob)
+        result = pictures.copy()
+        result[chosen] = pictures[chosen][..., ::-1]
+        return result

@@ -1,0 +1,113 @@
+"""Preprocessing as it is saved with a model, and pictures prepared by it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trivet.data.block import Array
+from trivet.data.pictures import is_pil_image, pixels_of, read_picture
+from trivet.data.vision import geometry, values
+from trivet.data.vision.geometry import CenterCrop, Pad, Resize
+from trivet.data.vision.transform import Size, Transform, Unsaved
+from trivet.data.workers import ordered_map, usable_cores
+from trivet.errors import DataError, FormatError, SettingError, ShapeError
+
+_KINDS: dict[str, type[Transform]] = {
+    name: kind
+    for module in (geometry, values)
+    for name, kind in vars(module).items()
+    if isinstance(kind, type) and issubclass(kind, Transform) and kind.__module__ == module.__name__
+    if not name.startswith("_")
+} | {"Unsaved": Unsaved}
+
+
+def from_spec(spec: Mapping[str, Any]) -> Transform:
+    """Rebuild a transform from one entry of `Dataset.preprocessing()`, which may come from a file."""
+    name = spec.get("name") if isinstance(spec, Mapping) else None
+    if not isinstance(name, str) or name not in _KINDS:
+        raise FormatError(
+            f"The saved preprocessing step {spec!r:.200} is not one that this version knows. "
+            "If a newer Trivet wrote it, upgrade."
+        )
+    try:
+        return _KINDS[name](**{key: value for key, value in spec.items() if key != "name"})
+    except (TypeError, SettingError) as error:
+        raise FormatError(f"The saved preprocessing step {name} is damaged: {error}") from error
+
+
+def evaluation_specs(source_size: Size | None, transforms: Sequence[Transform]) -> list[dict[str, Any]]:
+    steps: list[Transform] = []
+    size = source_size
+    for transform in transforms:
+        steps += transform.for_evaluation(size)
+        size = transform.output_size(size)
+    # Crops and borders are counted in the source's pixels, so a new picture must first get the source's size.
+    first_move = next((step for step in steps if isinstance(step, Resize | CenterCrop | Pad)), None)
+    if source_size and isinstance(first_move, CenterCrop | Pad):
+        steps.insert(0, Resize(source_size))
+    return [step.spec() for step in steps]
+
+
+def preparation(preprocessing: Sequence[Mapping[str, Any]], input_shape: Sequence[int]) -> list[Transform]:
+    """The transforms that take any raw picture to a model's input of shape (C, H, W), for `Dataset.map`."""
+    if len(input_shape) != 3:
+        raise ShapeError(
+            f"This model takes samples of shape {tuple(input_shape)}, which are not pictures (C, H, W)."
+        )
+    channels, height, width = input_shape
+    steps = [from_spec(spec) for spec in preprocessing]
+    if not any(isinstance(step, Resize | CenterCrop | Pad) for step in steps):
+        steps.insert(0, Resize((height, width)))  # early, while a large photo is still bytes
+    colours = 3 if any(isinstance(step, values.Grayscale) for step in steps) else channels
+    return [values.Channels(colours), *steps, Resize((height, width))]
+
+
+def prepare_pictures(
+    pictures: Iterable[Any], preprocessing: Sequence[Mapping[str, Any]], input_shape: Sequence[int]
+) -> Array:
+    """Paths, Pillow images or arrays of raw pixels as one float32 batch, prepared as validation did."""
+    steps = preparation(preprocessing, input_shape)
+    is_one = isinstance(pictures, str | PathLike) or is_pil_image(pictures)
+    batch = [pictures] if is_one else list(pictures)
+
+    def prepare(place: int) -> Array:
+        try:
+            pixels = _raw_pixels(batch[place])
+            for step in steps:
+                pixels = step(pixels)
+        except ShapeError as error:
+            name = batch[place] if isinstance(batch[place], str | PathLike) else place
+            raise ShapeError(f"On picture {name}: {error}") from None
+        return pixels
+
+    prepared = ordered_map(prepare, range(len(batch)), max(min(usable_cores(), len(batch)), 1))
+    return np.array(list(prepared), np.float32).reshape(len(batch), *input_shape)
+
+
+def _raw_pixels(picture: object) -> Array:
+    if isinstance(picture, str | PathLike):
+        return read_picture(Path(picture))
+    if is_pil_image(picture):
+        return pixels_of(picture)
+    array = np.asarray(picture)
+    if array.ndim not in (2, 3) or array.dtype.kind not in "iufb":
+        raise DataError(
+            "Expected a list of paths, Pillow images or arrays of shape (C, H, W), (H, W, C) or (H, W), "
+            f"but it holds {type(picture).__name__} of shape {array.shape}."
+        )
+    planes: Array = channels_first(array[None])[0]
+    if planes.shape != array.shape and len(planes) == 4 and array.dtype == np.uint8:  # (H, W, RGBA)
+        from PIL import Image
+
+        return pixels_of(Image.fromarray(array))
+    return planes
+
+
+def channels_first(pictures: Array) -> Array:
+    """(N, H, W), (N, H, W, C) or (N, C, H, W) as (N, C, H, W). Pictures have at most 4 channels last."""
+    if pictures.ndim == 3:
+        return pictures[:, None]
+    return pictures.transpose(0, 3, 1, 2) if pictures.shape[3] <= 4 < pictures.shape[1] else pictures

@@ -1,0 +1,104 @@
+"""What all built-in transforms share: batches in, batches out, and settings that can be saved."""
+
+import dataclasses
+import json
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from trivet.data.block import Array
+from trivet.data.checks import MAX_PIXELS, whole_number
+from trivet.data.pictures import is_pil_image, pixels_of
+from trivet.errors import SettingError, ShapeError
+
+Size = tuple[int, int]  # height, width
+
+
+@dataclass(frozen=True)
+class Transform:
+    """An operation on pictures of shape (channels, height, width), for `Dataset.map`."""
+
+    draw_count: ClassVar[int] = 0  # random numbers used for each picture
+
+    def __call__(self, pictures: ArrayLike, rng: np.random.Generator | None = None) -> Array:
+        """Transform one picture or a batch (N, C, H, W) now, outside a pipeline."""
+        array = pixels_of(pictures) if is_pil_image(pictures) else np.asarray(pictures)
+        shape = (*array.shape[:-3], self.draw_count)
+        return self.run(
+            array, np.random.default_rng(rng).random(shape) if self.draw_count else np.empty(shape)
+        )
+
+    def run(self, pictures: Array, draws: Array) -> Array:
+        """Transform pictures under any leading axes. `draws` has the same ones, then `draw_count`."""
+        leading, shape = draws.shape[:-1], pictures.shape[draws.ndim - 1 :]
+        channels_last = len(shape) == 3 and shape[2] in (1, 3) and shape[0] > 4 and shape[1] > 4
+        if len(shape) not in (2, 3) or channels_last or 0 in shape or pictures.dtype.kind not in "iufb":
+            cure = " Move the channels first with transpose(2, 0, 1)." if channels_last else ""
+            raise ShapeError(
+                f"{type(self).__name__} needs pictures of shape (channels, height, width), "
+                f"got {pictures.dtype} of shape {shape}.{cure}"
+            )
+        height, width = self.output_size((shape[-2], shape[-1])) or (0, 0)
+        if height * width > MAX_PIXELS:
+            raise ShapeError(
+                f"{self} would make a {height}x{width} picture, over the limit of {MAX_PIXELS:,} pixels."
+            )
+        batch = pictures.reshape(-1, *(1, *shape)[-3:])
+        result = self.apply(batch, draws.reshape(len(batch), self.draw_count))
+        has_channels = len(shape) == 3 or result.shape[1] > 1
+        return result.reshape(*leading, *result.shape[1 if has_channels else 2 :])
+
+    def apply(self, pictures: Array, draws: Array) -> Array:
+        """Transform (N, C, H, W) without writing to it. `draws` is (N, draw_count), uniform in [0, 1)."""
+        raise NotImplementedError
+
+    def output_size(self, size: Size | None) -> Size | None:
+        """The size of the result. None stands for a size that varies."""
+        return size
+
+    def for_evaluation(self, size: Size | None) -> Sequence["Transform"]:
+        """What stands in for this transform when pictures of this size are evaluated."""
+        return () if self.draw_count else (self,)
+
+    def spec(self) -> dict[str, Any]:
+        """The transform as JSON values, for `from_spec`."""
+        return {"name": type(self).__name__, **json.loads(json.dumps(dataclasses.asdict(self)))}
+
+    def _settle(self, **settings: object) -> None:
+        """Store settings in their checked, canonical form."""
+        for name, value in settings.items():
+            object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True)
+class Unsaved(Transform):
+    """The place of a user's function in saved preprocessing. Files hold no code, so it can only warn."""
+
+    function: str
+
+    def run(self, pictures: Array, draws: Array) -> Array:
+        warnings.warn(
+            f"This model's pictures passed through the Python function {self.function!r}, which is not saved "
+            "with it. Apply that function yourself, or train with the transforms in trivet.data.vision.",
+            stacklevel=2,
+        )
+        return pictures
+
+
+def several(value: object) -> tuple[Any, ...]:
+    """A setting that is one number or a sequence of them, as a tuple."""
+    return tuple(value) if isinstance(value, Sequence) or np.ndim(value) else (value,)  # type: ignore[arg-type]
+
+
+def size_of(value: object) -> Size:
+    """A side, or (height, width)."""
+    sides = [whole_number("size", side, 1) for side in several(value)]
+    if len(sides) not in (1, 2):
+        raise SettingError(f"size must be one number or (height, width), got {value!r}.")
+    if sides[0] * sides[-1] > MAX_PIXELS:
+        raise SettingError(f"size {value!r} is over the limit of {MAX_PIXELS:,} pixels.")
+    return sides[0], sides[-1]
