@@ -2,16 +2,29 @@
 
 from trivet.data import vision
 from trivet.data.dataset import DataIterator, Dataset
+from trivet.data.downloading import download
+from trivet.data.layouts import Splits, open_data
 from trivet.data.sources.arrays import NumpySlicesDataset
+from trivet.data.sources.cifar import Cifar10Dataset, Cifar100Dataset
+from trivet.data.sources.generator import GeneratorDataset
 from trivet.data.sources.mnist import FashionMnistDataset, MnistDataset
+from trivet.data.sources.photos import ImageFolderDataset, ImageListDataset
 from trivet.data.vision.saved import prepare_pictures
 
 __all__ = [
+    "Cifar10Dataset",
+    "Cifar100Dataset",
     "DataIterator",
     "Dataset",
     "FashionMnistDataset",
+    "GeneratorDataset",
+    "ImageFolderDataset",
+    "ImageListDataset",
     "MnistDataset",
     "NumpySlicesDataset",
+    "Splits",
+    "download",
+    "open_data",
     "prepare_pictures",
     "vision",
 ]

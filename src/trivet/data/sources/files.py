@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from trivet.data.checks import one_of, reading
+from trivet.data.checks import check_loaded_size, one_of, reading
 from trivet.errors import DataError
 
 PathLike = str | os.PathLike[str]
@@ -26,7 +26,7 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
     return sorted(kept, key=lambda entry: entry.name)
 
 
-def find_files(root: Path, wanted: Callable[[str], object]) -> list[Path]:
+def find_files(root: Path, wanted: Callable[[str], object], depth: int = _SEARCH_DEPTH) -> list[Path]:
     """The files at or a few levels below `root` whose lower-case names are wanted, the shallowest first."""
 
     def search(folder: Path, depth: int) -> Iterator[Path]:
@@ -37,7 +37,18 @@ def find_files(root: Path, wanted: Callable[[str], object]) -> list[Path]:
             elif depth > 1 and os.access(entry.path, os.R_OK):
                 yield from search(Path(entry.path), depth - 1)
 
-    return sorted(search(root, _SEARCH_DEPTH), key=lambda path: len(path.parts))
+    return sorted(search(root, depth), key=lambda path: len(path.parts))
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines of a text file that are not blank, stripped, each with its number."""
+    with reading(path):
+        check_loaded_size(path, path.stat().st_size)
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise DataError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+    return [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

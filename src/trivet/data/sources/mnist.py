@@ -7,7 +7,6 @@ import os
 import re
 import struct
 import zlib
-from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import ClassVar
@@ -18,7 +17,7 @@ from trivet.data.block import Array
 from trivet.data.checks import check_loaded_size, reading
 from trivet.data.dataset import Dataset
 from trivet.data.sources.files import PathLike, as_path, choose_splits, find_files
-from trivet.data.stages.source import ArraySource
+from trivet.data.stages.source import labelled_pictures
 from trivet.errors import DataError
 
 _NAME = re.compile(r"(train|t10k|test)[-_.](images|labels)[-_.]idx[13][-_.]ubyte(\.gz)?")
@@ -94,14 +93,6 @@ def _read_split(files: dict[str, Path]) -> tuple[Array, Array]:
             "labels. Check that both files come from the same split of the same data set."
         )
     return images[:, None], labels.astype(np.int64)
-
-
-def labelled_pictures(
-    kind: str, parts: Sequence[tuple[Array, Array]], names: Sequence[str] | None
-) -> ArraySource:
-    """One source from (images, labels) pairs."""
-    images, labels = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-    return ArraySource(kind, {"image": images, "label": labels}, names)
 
 
 class MnistDataset(Dataset):

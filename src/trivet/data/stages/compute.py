@@ -28,6 +28,10 @@ def as_array(value: object) -> Array:
     return array
 
 
+def blamed_on(name: str, culprit: str, error: Exception) -> DataError:
+    return DataError(f"{name} failed on {culprit}: {type(error).__name__}: {error}")
+
+
 def _name_of(function: Operation) -> str:
     return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
 
@@ -60,8 +64,7 @@ def _call_on_items(
         try:
             return function(values, origin)
         except Exception as error:
-            culprit = _culprit(stage, origin)
-            raise DataError(f"{name} failed on {culprit}: {type(error).__name__}: {error}") from error
+            raise blamed_on(name, _culprit(stage, origin), error) from error
 
     return list(ordered_map(call, zip(*map(unpack, block.columns), block.origins, strict=True), workers))
 

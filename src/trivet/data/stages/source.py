@@ -76,3 +76,11 @@ class ArraySource(Source):
     def history(self, column: str) -> tuple[tuple[int, int] | None, list[Transform]]:
         shape = self.arrays[column].shape
         return (shape[-2], shape[-1]) if len(shape) > 2 else None, []
+
+
+def labelled_pictures(
+    kind: str, parts: Sequence[tuple[Array, Array]], names: Sequence[str] | None
+) -> ArraySource:
+    """One source from (images, labels) pairs."""
+    images, labels = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    return ArraySource(kind, {"image": images, "label": labels}, names)

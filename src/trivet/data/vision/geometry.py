@@ -134,7 +134,7 @@ class RandomCrop(_Crop):
         padded = self._pad.run(pictures, draws[:, :0])
         if padded.shape[2] < self._window[0] or padded.shape[3] < self._window[1]:
             raise ShapeError(
-                f"RandomCrop cannot cut {self._window} from a picture of {padded.shape[2:]} with its padding. "
+                f"RandomCrop cannot cut {self._window} from a padded picture of {padded.shape[2:]}. "
                 "Resize first, or add padding."
             )
         windows = sliding_window_view(padded, self._window, axis=(2, 3))  # (N, C, tops, lefts, H, W)

@@ -1,0 +1,94 @@
+"""Reading pickles that hold arrays and plain containers, and nothing else.
+
+NumPy's own unpickling functions can build arrays of object pointers from raw bytes, so the names that a
+pickle may ask for lead to the stand-ins here, which admit arrays of numbers only.
+"""
+
+import collections
+import io
+import pickle
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trivet.data.block import Array
+from trivet.data.checks import check_loaded_size, reading
+from trivet.errors import DataError
+
+
+class _ElementType:
+    def __init__(self, code: str, *_flags: object) -> None:
+        if not re.fullmatch(r"[biuf][1248]|[SU][1-9]\d{0,3}", code):
+            raise pickle.UnpicklingError(f"it holds an array of type {code!r}, not of numbers")
+        self.dtype = np.dtype(code)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+
+def _raw(data: str | bytes | bytearray, _encoding: str = "latin1") -> bytes | bytearray:
+    """Python 2's byte strings arrive as Latin-1 text."""
+    return data.encode("latin1") if isinstance(data, str) else data
+
+
+def _from_buffer(data: bytes, element: _ElementType, shape: Any = (), order: Any = "C") -> Array:
+    return np.frombuffer(_raw(data), element.dtype).reshape(shape, order=order)
+
+
+class _PickledArray(np.ndarray[Any, Any]):
+    def __setstate__(self, state: Any) -> None:
+        shape, element, is_fortran, data = state[-4:]
+        checked = _from_buffer(data, element, shape)
+        state = 1, checked.shape, checked.dtype, bool(is_fortran), checked.tobytes()
+        super().__setstate__(state)
+
+
+_ADMITTED: dict[tuple[str, str], object] = {
+    ("numpy", "ndarray"): None,  # only ever an argument of _reconstruct
+    ("numpy", "dtype"): _ElementType,
+    ("numpy.core.multiarray", "_reconstruct"): lambda *_: _PickledArray(0, np.uint8),
+    ("numpy.core.multiarray", "scalar"): lambda element, data: _from_buffer(data, element).item(),
+    ("numpy.core.numeric", "_frombuffer"): _from_buffer,
+    ("_codecs", "encode"): _raw,
+    ("collections", "OrderedDict"): collections.OrderedDict,
+}
+
+
+# The unpickler written in Python: the one in C sizes a table by a number read from the file.
+class _ArrayUnpickler(pickle._Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        key = module.replace("numpy._core", "numpy.core"), name
+        if key not in _ADMITTED:
+            raise pickle.UnpicklingError(
+                f"it asks for {module}.{name}, but only arrays and containers are read"
+            )
+        return _ADMITTED[key]
+
+
+def read_pickle(path: Path) -> Any:
+    """The contents of a pickle from Python 2 or 3. Pass its arrays through `np.asarray`."""
+    with reading(path):
+        check_loaded_size(path, path.stat().st_size)
+        content = path.read_bytes()
+    try:
+        return _ArrayUnpickler(io.BytesIO(content), encoding="latin1").load()
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        reason = str(error) if isinstance(error, pickle.UnpicklingError) else "it is corrupt or not a pickle"
+        if content.startswith(pickle.PROTO) and not content.endswith(pickle.STOP):
+            reason = "it is truncated" + _shortfall(content)
+        raise DataError(
+            f"Cannot read {path} ({len(content):,} bytes): {reason}. Download it again."
+        ) from error
+
+
+def _shortfall(content: bytes) -> str:
+    """A pickle does not state its length, but the array that was cut off does."""
+    import pickletools
+
+    try:
+        collections.deque(pickletools.genops(content), maxlen=0)
+    except ValueError as error:
+        return f" ({error})"
+    return ""
