@@ -1,0 +1,8 @@
+"""Ready-made classifiers. Each takes any number of input channels, and its last block is named "head"."""
+
+from trivet.models.classic import cifar_quick, lenet, mlp
+from trivet.models.normalized import mobilenet, resnet20
+
+BY_NAME = {model.__name__: model for model in (mlp, lenet, cifar_quick, resnet20, mobilenet)}
+
+__all__ = ["BY_NAME", "cifar_quick", "lenet", "mlp", "mobilenet", "resnet20"]

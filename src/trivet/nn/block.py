@@ -1,0 +1,267 @@
+"""The base of every layer and model."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from trivet.errors import SettingError, ShapeError
+from trivet.graph import Array, Shape, Tensor, Variable, current_origin, current_trace, originating, tracing
+from trivet.nn.init import Initializer, default_for
+from trivet.nn.scope import Call, Scope, current_scope, entering, join
+from trivet.nn.summary import Summary, summarize
+from trivet.nn.tree import as_tensors, describe_shapes, leaves, map_tensors, placeholders
+from trivet.nn.weights import WeightReport, load_weights
+from trivet.settings import matches, require_match, whole
+
+_INPUT_SIZES = {"in_features", "in_channels", "num_features", "normalized_shape", "num_parameters"}
+"""PyTorch's keywords for what Trivet infers."""
+
+
+class ArgumentError(SettingError, TypeError):
+    """A block was given the arguments of its PyTorch namesake."""
+
+
+@dataclass
+class _Status:
+    built: bool = False
+    freezes: list[tuple[str, tuple[str, ...], bool]] = field(default_factory=list)
+    """For variables yet to be made: this block's path as the patterns see it, the patterns, and the verdict."""
+    unchecked: list[str] = field(default_factory=list)
+    """Patterns given before the build, which must match something after it."""
+
+
+class Block:
+    """A layer or a model. Subclass it, hold child blocks as attributes, and define `forward`.
+
+    Children may also sit in lists, tuples and dicts. There is no need to call `super().__init__()`.
+    """
+
+    _usage: ClassVar[str] = ""
+    """How to write a built-in block, shown to those who pass it PyTorch's arguments."""
+    _status: _Status
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        if cls._usage and cls.__init__.__module__.startswith("trivet."):
+            allowed = cls.__init__.__code__.co_argcount - 1
+            if len(arguments) > allowed or _INPUT_SIZES & keywords.keys():
+                raise ArgumentError(
+                    f"{cls.__name__} takes {'one' if allowed else 'no'} positional size: input sizes are "
+                    f"inferred at the first call, and other settings go by keyword. "
+                    f"Write {cls._usage.format(cls.__name__)}"
+                )
+        block = super().__new__(cls)
+        block._status = _Status()
+        return block
+
+    if not TYPE_CHECKING:
+
+        def __init__(self):
+            """Defined so that arguments to a block that takes none are refused."""
+
+    def forward(self, *inputs: Any, **keywords: Any) -> Any:
+        """The block's computation, in tensor ops."""
+        raise SettingError(f"{type(self).__name__} needs a method `forward(self, x)`")
+
+    def __call__(self, *inputs: Any, **keywords: Any) -> Any:
+        """Arrays give arrays, computed at once in evaluation mode. Tensors give tensors."""
+        given = (inputs, keywords)
+        scope = current_scope()
+        if scope is None:
+            with entering(Scope()) as scope:
+                output = self._run(scope, *as_tensors(given))
+            _mark_built(scope)
+        else:
+            output = self._run(scope, *as_tensors(given))
+        if current_trace() or any(isinstance(leaf, Tensor) for leaf in leaves(given)):
+            return output
+        return map_tensors(Tensor.__array__, output)
+
+    def _run(self, scope: Scope, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if id(self) not in scope.paths:  # the outermost block, or one that its parent has just made
+            parent = scope.running[-1] if scope.running else self
+            if parent is self or id(parent) in scope.paths:
+                for path, block in parent._blocks(scope.paths.get(id(parent), "")):
+                    scope.paths.setdefault(id(block), path)
+        path = scope.paths.get(id(self), current_origin().path)
+        scope.running.append(self)
+        try:
+            with originating(path):
+                output = as_tensors(self.forward(*inputs, **keywords))
+            if output is None:
+                raise SettingError("`forward` returned nothing. Add a `return`")
+        except (ShapeError, SettingError) as error:
+            if not hasattr(error, "block_path"):
+                error.block_path = path  # type: ignore[union-attr]
+                name = f'block "{path}" ({type(self).__name__})' if path else type(self).__name__
+                shapes = describe_shapes(inputs)
+                error.args = (f"{name}{f', given shape {shapes}' if shapes else ''}: {error}",)
+            raise
+        finally:
+            scope.running.pop()
+        if id(self) in scope.paths:
+            scope.calls.setdefault(path, Call(type(self).__name__, tuple(leaves(output))))
+            scope.called.append(self)
+        return output
+
+    def parameter(
+        self, name: str, shape: Shape, init: Initializer | None = None, *, trainable: bool = True
+    ) -> Variable:
+        """For use in `forward`: this block's variable `name`, made at the first call and then reused.
+
+        `init` is an initializer or a number; the default is uniform within ±1 / sqrt(fan_in).
+        """
+        scope, shape = current_scope(), tuple(map(operator.index, shape))
+        if scope is None:
+            raise SettingError(
+                "parameters are declared inside `forward`, where input shapes are known. "
+                "Call the block itself, as in `block(x)`, rather than its `forward`"
+            )
+        if id(self) not in scope.paths:
+            raise SettingError(
+                f"this {type(self).__name__} is not part of the model, so it would be neither trained nor "
+                "saved. Make it in `__init__` and keep it as an attribute, or in a list or dict that is one"
+            )
+        variable = getattr(self, name, None)
+        if variable is None:
+            if min(shape, default=1) < 1:
+                raise ShapeError(f"its {name} would have shape {shape}, which holds nothing")
+            variable = scope.declare(self, name, shape, default_for(shape) if init is None else init)
+            variable.trainable = trainable
+            for path, patterns, frozen in self._status.freezes:
+                if any(matches(join(path, name), pattern) for pattern in patterns):
+                    variable.frozen = frozen
+        if not isinstance(variable, Variable):
+            raise SettingError(f"the attribute {name!r} is taken. Give the parameter another name")
+        if variable.shape != shape:
+            raise ShapeError(
+                f"its {name} has shape {variable.shape}, but this input needs {shape}. "
+                "A block keeps the sizes of the first input it was given"
+            )
+        return variable
+
+    def _members(self) -> Iterator[tuple[str, Block | Variable]]:
+        """The blocks and variables that this block holds directly."""
+        for name, value in vars(self).items():
+            yield from _held(name, value)
+
+    def _walk(self, path: str = "", above: tuple[Block, ...] = ()) -> Iterator[tuple[str, Block | Variable]]:
+        """This block and everything below it, under every path that it has."""
+        yield path, self
+        above = (*above, self)
+        for name, member in self._members():
+            if isinstance(member, Variable):
+                yield join(path, name), member
+            elif member not in above:  # a child may keep a reference to its parent
+                yield from member._walk(join(path, name), above)
+
+    def _blocks(self, path: str = "") -> list[tuple[str, Block]]:
+        return [(name, member) for name, member in self._walk(path) if isinstance(member, Block)]
+
+    def _aliases(self) -> dict[str, Variable]:
+        """Like `variables`, with a shared one under each of its paths."""
+        return {path: member for path, member in self._walk() if isinstance(member, Variable)}
+
+    def variables(self) -> dict[str, Variable]:
+        """Parameters and running statistics by dotted path. A shared one appears once."""
+        paths: dict[Variable, str] = {}
+        for path, variable in self._aliases().items():
+            paths.setdefault(variable, path)
+        return {path: variable for variable, path in paths.items()}
+
+    def parameters(self) -> dict[str, Variable]:
+        """The variables that are learned by gradient, frozen or not."""
+        return {path: variable for path, variable in self.variables().items() if variable.trainable}
+
+    @contextmanager
+    def _tracing(self, inputs: tuple[Any, ...], seed: int = 0) -> Iterator[tuple[Scope, Any]]:
+        """The output for placeholders, with the mode open. New variables last only if the caller allocates."""
+        with entering(Scope(seed, deferred=True)) as scope, tracing(training=None):
+            yield scope, self._run(scope, inputs, {})
+
+    def build(self, *examples: Any, seed: int = 0) -> Self:
+        """Make the missing variables for inputs shaped like `examples`, without computing anything."""
+        with self._tracing(placeholders(examples), whole("seed", seed, 0)) as (scope, _):
+            scope.allocate()
+        _mark_built(scope)
+        return self
+
+    def summary(self, *examples: Any) -> Summary:
+        """Output shapes, parameters and FLOPs, block by block. An unbuilt model stays unbuilt."""
+        inputs = placeholders(examples)
+        with self._tracing(inputs) as (scope, output):
+            return summarize(scope.calls, self.parameters(), leaves(inputs), leaves(output))
+
+    def freeze(self, *patterns: str) -> Self:
+        """Keep training from changing the variables that the glob patterns name; without any, all.
+
+        A pattern that names a block covers everything in it. A frozen BatchNorm stays in inference mode.
+        """
+        return self._set_frozen(patterns, True)
+
+    def unfreeze(self, *patterns: str) -> Self:
+        return self._set_frozen(patterns, False)
+
+    def _set_frozen(self, patterns: tuple[str, ...], frozen: bool) -> Self:
+        if not all(isinstance(pattern, str) for pattern in patterns):
+            raise SettingError(f'patterns are separate strings, as in freeze("conv*", "fc1"); got {patterns}')
+        variables = self._aliases()
+        unbuilt = [(path, block) for path, block in self._blocks() if not block._status.built]
+        if unbuilt:
+            self._status.unchecked += patterns
+        else:
+            for pattern in patterns:
+                require_match(pattern, variables)
+        patterns = patterns or ("*",)
+        for path, block in unbuilt:
+            block._status.freezes.append((path, patterns, frozen))
+        for path, variable in variables.items():
+            if any(matches(path, pattern) for pattern in patterns):
+                variable.frozen = frozen
+        return self
+
+    def weights(self) -> dict[str, Array]:
+        """A copy of every variable's values."""
+        return {path: variable.numpy() for path, variable in self.variables().items()}
+
+    def load_weights(self, weights: Mapping[str, Any], strict: bool = True) -> WeightReport:
+        """Copy arrays in by path. If `strict`, any mismatch is an error and nothing is copied."""
+        variables = self._aliases()
+        if not variables and not self._status.built:
+            raise SettingError(
+                "this model has no weights yet, because their sizes depend on its input. "
+                "Call model.build(example_batch) first"
+            )
+        return load_weights(variables, weights, strict)
+
+    def __repr__(self) -> str:
+        members = dict(self._members())
+        children = [f"{name}={member!r}" for name, member in members.items() if isinstance(member, Block)]
+        if children:
+            lines = "".join(f"\n{child}," for child in children).replace("\n", "\n  ")
+            return f"{type(self).__name__}({lines}\n)"
+        settings = (
+            f"{name}={value!r}"
+            for name, value in vars(self).items()
+            if isinstance(value, int | float | str | tuple) and not name.startswith("_")
+        )
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+
+def _held(path: str, value: Any) -> Iterator[tuple[str, Block | Variable]]:
+    if isinstance(value, Block | Variable):
+        yield path, value
+    elif isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _held(f"{path}.{key}", item)
+
+
+def _mark_built(scope: Scope) -> None:
+    for block in scope.called:
+        block._status.built = True
+    for block in scope.called:
+        while block._status.unchecked:
+            require_match(block._status.unchecked.pop(), block._aliases())

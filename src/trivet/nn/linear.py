@@ -1,0 +1,84 @@
+"""Fully connected layers, lookup tables, and the shape and noise blocks that go between them."""
+
+from __future__ import annotations
+
+from trivet.graph import Tensor, ops
+from trivet.graph.op import require
+from trivet.graph.shapes import size_of
+from trivet.nn.block import Block
+from trivet.nn.init import Initializer, Normal, default_for
+from trivet.settings import number, whole
+
+
+class Weighted(Block):
+    """A block with a weight and, if wanted, a bias. Both start as in PyTorch unless told otherwise."""
+
+    def __init__(self, bias: bool, weight_init: Initializer | None, bias_init: Initializer | None) -> None:
+        self.has_bias = bias
+        self.weight_init = weight_init
+        self.bias_init = bias_init
+
+    def _add_bias(self, y: Tensor, weight: Tensor, axis: int) -> Tensor:
+        """`axis` is -1 for features or 1 for channels."""
+        if not self.has_bias:
+            return y
+        init = default_for(weight.shape) if self.bias_init is None else self.bias_init
+        bias = self.parameter("bias", (y.shape[axis],), init)
+        return y + (bias if axis == -1 else ops.per_channel(bias, y.ndim))
+
+
+class Linear(Weighted):
+    """x @ weight.T + bias on the last axis. The weight is (out_features, inputs)."""
+
+    _usage = "{0}(128) for PyTorch's Linear(784, 128)"
+
+    def __init__(
+        self,
+        out_features: int,
+        *,
+        bias: bool = True,
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
+    ) -> None:
+        self.out_features = whole("out_features", out_features)
+        super().__init__(bias, weight_init, bias_init)
+
+    def forward(self, x: Tensor) -> Tensor:
+        require(x.ndim >= 1, "expected (N, ..., features)")
+        weight = self.parameter("weight", (self.out_features, x.shape[-1]), self.weight_init)
+        return self._add_bias(x @ weight.T, weight, -1)
+
+
+class Embedding(Block):
+    """Integers (...) in [0, num_embeddings) to the rows (..., embedding_dim) of a learned table."""
+
+    _usage = "{0}(1000, embedding_dim=64) for PyTorch's Embedding(1000, 64)"
+
+    def __init__(
+        self, num_embeddings: int, *, embedding_dim: int, weight_init: Initializer | None = None
+    ) -> None:
+        self.num_embeddings = whole("num_embeddings", num_embeddings)
+        self.embedding_dim = whole("embedding_dim", embedding_dim)
+        self.weight_init = Normal() if weight_init is None else weight_init
+
+    def forward(self, indices: Tensor) -> Tensor:
+        shape = (self.num_embeddings, self.embedding_dim)
+        return ops.gather(self.parameter("weight", shape, self.weight_init), indices)
+
+
+class Flatten(Block):
+    """(N, ...) to (N, features)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        require(x.ndim >= 1, "expected (N, ...)")
+        return x.reshape(x.shape[0], size_of(x.shape[1:]))
+
+
+class Dropout(Block):
+    """While training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p)."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = number("the dropout probability", p, 0, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.dropout(x, self.p)

@@ -1,0 +1,69 @@
+"""Normalisation over the batch, over a sample's features, or over neighbouring channels."""
+
+from __future__ import annotations
+
+from trivet.graph import Tensor, ops
+from trivet.graph.op import require
+from trivet.graph.shapes import size_of
+from trivet.nn.block import Block
+from trivet.settings import number, whole
+
+
+class BatchNorm(Block):
+    """Normalises each channel of (N, C, ...), by the batch's statistics while training.
+
+    The running statistics are used instead, and left alone, in evaluation, when the block is frozen, and for
+    a batch with only one value per channel.
+    """
+
+    _usage = "{0}() for PyTorch's BatchNorm2d(64)"
+
+    def __init__(self, *, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True) -> None:
+        self.eps = number("eps", eps, strict=True)
+        self.momentum = number("momentum", momentum, 0, 1)
+        self.affine = affine
+
+    def forward(self, x: Tensor) -> Tensor:
+        require(x.ndim >= 2, "expected (N, C, ...)")
+        shape = x.shape[1:2]
+        scale = self.parameter("weight", shape, 1) if self.affine else ops.full(shape, 1)
+        shift = self.parameter("bias", shape, 0) if self.affine else ops.full(shape, 0)
+        mean = self.parameter("running_mean", shape, 0, trainable=False)
+        variance = self.parameter("running_var", shape, 1, trainable=False)
+        return ops.batch_norm(x, scale, shift, mean, variance, eps=self.eps, momentum=self.momentum)
+
+
+class LayerNorm(Block):
+    """Normalises each sample over its last `axes` axes, then scales and shifts each element."""
+
+    _usage = "{0}() for PyTorch's LayerNorm(64), or {0}(axes=3) for LayerNorm([C, H, W])"
+
+    def __init__(self, *, axes: int = 1, eps: float = 1e-5, affine: bool = True) -> None:
+        self.axes = whole("axes", axes)
+        self.eps = number("eps", eps, strict=True)
+        self.affine = affine
+
+    def forward(self, x: Tensor) -> Tensor:
+        require(x.ndim >= self.axes, f"expected at least {self.axes} axes")
+        axes, shape = range(-self.axes, 0), x.shape[-self.axes :]
+        centred = x - x.mean(axes, keepdims=True)
+        y = centred * (1 / ops.sqrt((centred * centred).mean(axes, keepdims=True) + self.eps))
+        return y * self.parameter("weight", shape, 1) + self.parameter("bias", shape, 0) if self.affine else y
+
+
+class LocalResponseNorm(Block):
+    """x / (k + alpha * the mean of x² over `size` neighbouring channels) ** beta."""
+
+    _usage = "{0}(5, alpha=1e-4, beta=0.75)"
+
+    def __init__(self, size: int, *, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        self.size = whole("size", size)
+        self.alpha, self.beta, self.k = number("alpha", alpha), number("beta", beta), number("k", k)
+
+    def forward(self, x: Tensor) -> Tensor:
+        require(x.ndim >= 2, "expected (N, C, ...)")
+        # As one plane of channels by pixels, the neighbourhood is a pooling window.
+        squares = (x * x).reshape(x.shape[0], 1, x.shape[1], size_of(x.shape[2:]))
+        padding = ((self.size // 2, (self.size - 1) // 2), (0, 0))
+        means = ops.avg_pool(squares, (self.size, 1), stride=1, padding=padding).reshape(x.shape)
+        return x * (self.k + self.alpha * means) ** -self.beta

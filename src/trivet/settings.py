@@ -1,0 +1,51 @@
+"""Checks on the settings of blocks, losses and optimizers, and the patterns that select parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+from numbers import Integral, Real
+from typing import Any
+
+from trivet.errors import SettingError
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise SettingError(f"{name} must be a whole number of at least {least}, got {value!r}")
+    return int(value)
+
+
+def number(name: str, value: Any, low: float = 0, high: float = math.inf, *, strict: bool = False) -> float:
+    """A finite number from `low` to `high`; if `strict`, above `low`."""
+    real = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (math.isfinite(real) and low <= real <= high) or (strict and real == low):
+        limits = [f" {'above' if strict else 'of at least'} {low:g}"] * (low > -math.inf)
+        limits += [f" at most {high:g}"] * (high < math.inf)
+        raise SettingError(f"{name} must be a finite number{' and'.join(limits)}, got {value!r}")
+    return real
+
+
+def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in choices:
+        raise SettingError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def matches(path: str, pattern: str) -> bool:
+    """Whether the glob `pattern` names the dotted `path` or a block that contains it."""
+    if f"{path}.".startswith(f"{pattern}."):
+        return True
+    # Imported models bring hundreds of literal names, which need no regular expression each.
+    is_glob = "*" in pattern or "?" in pattern or "[" in pattern
+    return is_glob and (fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}.*"))
+
+
+def require_match(pattern: str, paths: Collection[str], what: str = "parameter") -> None:
+    if not any(matches(path, pattern) for path in paths):
+        raise SettingError(f"the pattern {pattern!r} matches no {what}. The names are: {listing(paths, 40)}")
+
+
+def listing(names: Collection[str], most: int = 8) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(list(names)[:most]) + rest if names else "(none)"
