@@ -79,6 +79,10 @@ class Dataset:
     def is_batched(self) -> bool:
         return self._stage.batched
 
+    @property
+    def is_endless(self) -> bool:
+        return self._stage.endless
+
     def __len__(self) -> int:
         if self._stage.size is None:
             raise TypeError("This data set is a stream of unknown length. cache() would give it one.")
@@ -221,6 +225,15 @@ class Dataset:
     def sample_names(self) -> Sequence[str] | None:
         """The file behind each sample, in order. None if there are no files, or if the order varies."""
         return self._stage.sample_names()
+
+    def culprit(self, row: int, *, seed: int, epoch: int, start: int) -> str:
+        """What an error calls one row of the batch at that position: its index and file in the source."""
+        with closing(self._stage.blocks(Epoch(seed, epoch), start)) as blocks:
+            block = next(blocks, None)
+        origins = [] if block is None else next(iter(block.origins))
+        if row >= len(origins):  # a map has changed the number of rows, or a stream has changed
+            return f"sample {row} of batch {start}"
+        return self._stage.culprit(int(origins[row][0]))
 
     def class_counts(self) -> dict[int, int]:
         """The number of samples with each label, including named classes that have none."""
