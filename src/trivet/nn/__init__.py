@@ -5,6 +5,7 @@ from trivet.nn.activations import ELU, GELU, LeakyReLU, PReLU, ReLU, ReLU6, Sigm
 from trivet.nn.block import Block
 from trivet.nn.containers import Lambda, Parallel, Residual, Sequential
 from trivet.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose2d, DepthwiseConv2d
+from trivet.nn.graph_block import GraphBlock, capture
 from trivet.nn.linear import Dropout, Embedding, Flatten, Linear
 from trivet.nn.losses import L1, L2, BinaryCrossEntropy, CrossEntropy, Hinge, Huber, Loss
 from trivet.nn.normalization import BatchNorm, LayerNorm, LocalResponseNorm
@@ -43,6 +44,7 @@ __all__ = [
     "Flatten",
     "GlobalAvgPool",
     "GlobalMaxPool",
+    "GraphBlock",
     "Hinge",
     "Huber",
     "Lambda",
@@ -65,5 +67,6 @@ __all__ = [
     "Summary",
     "Tanh",
     "WeightReport",
+    "capture",
     "init",
 ]

@@ -29,7 +29,7 @@ class ArgumentError(SettingError, TypeError):
 class _Status:
     built: bool = False
     freezes: list[tuple[str, tuple[str, ...], bool]] = field(default_factory=list)
-    """For variables yet to be made: this block's path as the patterns see it, the patterns, and the verdict."""
+    """For variables yet to be made: this block's path where `freeze` was called, patterns, frozen."""
     unchecked: list[str] = field(default_factory=list)
     """Patterns given before the build, which must match something after it."""
 
@@ -81,11 +81,8 @@ class Block:
         return map_tensors(Tensor.__array__, output)
 
     def _run(self, scope: Scope, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        if id(self) not in scope.paths:  # the outermost block, or one that its parent has just made
-            parent = scope.running[-1] if scope.running else self
-            if parent is self or id(parent) in scope.paths:
-                for path, block in parent._blocks(scope.paths.get(id(parent), "")):
-                    scope.paths.setdefault(id(block), path)
+        if not scope.running:
+            self._name_blocks(scope)
         path = scope.paths.get(id(self), current_origin().path)
         scope.running.append(self)
         try:
@@ -107,6 +104,11 @@ class Block:
             scope.called.append(self)
         return output
 
+    def _name_blocks(self, scope: Scope) -> None:
+        for path, member in self._walk():
+            if isinstance(member, Block):
+                scope.paths.setdefault(id(member), path)
+
     def parameter(
         self, name: str, shape: Shape, init: Initializer | None = None, *, trainable: bool = True
     ) -> Variable:
@@ -120,6 +122,8 @@ class Block:
                 "parameters are declared inside `forward`, where input shapes are known. "
                 "Call the block itself, as in `block(x)`, rather than its `forward`"
             )
+        if id(self) not in scope.paths:  # its parent may have made it during this call
+            scope.running[0]._name_blocks(scope)
         if id(self) not in scope.paths:
             raise SettingError(
                 f"this {type(self).__name__} is not part of the model, so it would be neither trained nor "
@@ -158,9 +162,6 @@ class Block:
             elif member not in above:  # a child may keep a reference to its parent
                 yield from member._walk(join(path, name), above)
 
-    def _blocks(self, path: str = "") -> list[tuple[str, Block]]:
-        return [(name, member) for name, member in self._walk(path) if isinstance(member, Block)]
-
     def _aliases(self) -> dict[str, Variable]:
         """Like `variables`, with a shared one under each of its paths."""
         return {path: member for path, member in self._walk() if isinstance(member, Variable)}
@@ -178,7 +179,7 @@ class Block:
 
     @contextmanager
     def _tracing(self, inputs: tuple[Any, ...], seed: int = 0) -> Iterator[tuple[Scope, Any]]:
-        """The output for placeholders, with the mode open. New variables last only if the caller allocates."""
+        """The output for placeholders, with the mode open. New variables last only if allocated."""
         with entering(Scope(seed, deferred=True)) as scope, tracing(training=None):
             yield scope, self._run(scope, inputs, {})
 
@@ -209,7 +210,7 @@ class Block:
         if not all(isinstance(pattern, str) for pattern in patterns):
             raise SettingError(f'patterns are separate strings, as in freeze("conv*", "fc1"); got {patterns}')
         variables = self._aliases()
-        unbuilt = [(path, block) for path, block in self._blocks() if not block._status.built]
+        unbuilt = [(path, x) for path, x in self._walk() if isinstance(x, Block) and not x._status.built]
         if unbuilt:
             self._status.unchecked += patterns
         else:

@@ -144,7 +144,7 @@ class CrossEntropy(Loss):
 
 @dataclass(frozen=True, kw_only=True)
 class Hinge(Loss):
-    """For scores x (N, classes) and label y: the mean over classes j ≠ y of max(0, margin - x[y] + x[j]) ** p.
+    """For scores x and label y: the sum over j ≠ y of max(0, margin - x[y] + x[j]) ** p / classes.
 
     With `one_vs_all`, as in Caffe: the sum over all j of max(0, margin ∓ x[j]) ** p, with minus for j = y.
     """

@@ -51,7 +51,7 @@ class _MaxPool(_Pool):
 
 
 class _AvgPool(_Pool):
-    """`divisor` counts the window's cells in the "padded" image, in the "image" alone, or the whole "window"."""
+    """`divisor` counts cells in the "padded" image, in the "image" alone, or in the whole "window"."""
 
     def __init__(
         self,

@@ -51,7 +51,8 @@ class Optimizer:
             if not np.isscalar(self.lr):
                 raise SettingError(
                     f"an optimizer's first argument is its learning rate, a number or a schedule, as in "
-                    f"{type(self).__name__}(0.01); got a {type(self.lr).__name__}. The Trainer finds the parameters"
+                    f"{type(self).__name__}(0.01); got a {type(self.lr).__name__}. "
+                    "The Trainer finds the parameters"
                 )
             number("lr", self.lr)
         for name in "weight_decay", "l1_decay", "lr_multiplier", "decay_multiplier":

@@ -112,7 +112,7 @@ class Inverse(_FromRate):
 
 @dataclass(frozen=True, kw_only=True)
 class Sigmoid(_FromRate):
-    """lr * sigmoid(gamma * (step - midpoint)). As in Caffe, it falls if gamma is negative and rises if not."""
+    """lr * sigmoid(gamma * (step - midpoint)). As in Caffe, it falls only if gamma is negative."""
 
     gamma: float
     midpoint: int

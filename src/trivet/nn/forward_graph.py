@@ -1,0 +1,43 @@
+"""A model's forward pass as data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trivet.errors import SettingError
+from trivet.graph import Input, Tensor, Variable, topological_order
+from trivet.nn.scope import Call
+from trivet.nn.tree import leaves
+
+
+@dataclass(frozen=True, eq=False)
+class ForwardGraph:
+    inputs: tuple[Any, ...]
+    """The arguments: Inputs, alone or in dicts and tuples."""
+    outputs: Any
+    variables: Mapping[str, Variable]
+    calls: Mapping[str, Call]
+    """The blocks that made the graph, by path."""
+    nodes: tuple[Tensor, ...]
+    """The inputs, the variables, and whatever the outputs need, each after its own inputs."""
+
+    @staticmethod
+    def of(
+        inputs: tuple[Any, ...], outputs: Any, variables: Mapping[str, Variable], calls: Mapping[str, Call]
+    ) -> ForwardGraph:
+        named = [*leaves(inputs), *variables.values()]
+        nodes = topological_order([*named, *leaves(outputs)])
+        present = set(nodes)
+        for stray in present.difference(named):
+            if isinstance(stray, Variable | Input):
+                raise SettingError(
+                    f"the model uses a {type(stray).__name__} of shape {stray.shape} that is neither among "
+                    "its inputs nor held by one of its blocks. Pass it in, or keep it as an attribute"
+                )
+        used = {
+            path: Call(call.type, tuple(output for output in call.outputs if output in present))
+            for path, call in calls.items()
+        }
+        return ForwardGraph(inputs, outputs, variables, used, tuple(nodes))

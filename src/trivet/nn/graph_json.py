@@ -1,0 +1,213 @@
+"""A forward graph as JSON data beside a dict of arrays.
+
+    {"nodes": [{"op": "Input", "shape": [{"batch": 1}, 4], "dtype": "float32"},
+               {"op": "Variable", "array": "head.weight", "trainable": true},
+               {"op": "Constant", "array": "constant/2"},
+               {"op": "Transpose", "settings": {"axes": [1, 0]}, "inputs": [1], "block": "head"}, ...],
+     "inputs": {"tuple": [0]}, "outputs": 7,
+     "blocks": [{"path": "head", "type": "Linear", "outputs": [7]}]}
+
+Nodes refer to earlier nodes by position. Shapes of results are not stored: reading infers them again, which
+checks every op as tracing does.
+"""
+
+from __future__ import annotations
+
+import functools
+import reprlib
+import types
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from trivet.errors import FormatError, SettingError, TrivetError
+from trivet.graph import Array, Constant, Input, Shape, Tensor, Variable, originating
+from trivet.graph.op import Op
+from trivet.graph.shapes import Batch, is_open
+from trivet.nn.forward_graph import ForwardGraph
+from trivet.nn.scope import Call
+from trivet.nn.tree import leaves
+
+_DTYPES = ("float32", "float64", "int32", "bool")
+
+
+def encode(graph: ForwardGraph) -> tuple[dict[str, Any], dict[str, Array]]:
+    positions = {node: position for position, node in enumerate(graph.nodes)}
+    paths = {variable: path for path, variable in graph.variables.items()}
+    arrays: dict[str, Array] = {}
+    nodes: list[dict[str, Any]] = []
+    for position, node in enumerate(graph.nodes):
+        if isinstance(node, Input):
+            nodes.append({"op": "Input", "shape": _encode_setting(node.shape), "dtype": node.dtype.name})
+        elif isinstance(node, Variable):
+            arrays[paths[node]] = node.numpy()
+            nodes.append({"op": "Variable", "array": paths[node], "trainable": node.trainable})
+        elif isinstance(node, Constant):
+            arrays[f"constant/{position}"] = node.numpy()
+            nodes.append({"op": "Constant", "array": f"constant/{position}"})
+        else:
+            nodes.append(
+                {
+                    "op": type(node.op).__name__,
+                    "settings": _encode_setting(node.op),
+                    "inputs": [positions[each] for each in node.inputs],
+                    "block": node.origin.path,
+                }
+            )
+    blocks = [
+        {"path": path, "type": call.type, "outputs": [positions[each] for each in call.outputs]}
+        for path, call in graph.calls.items()
+    ]
+    inputs, outputs = _encode_tree(graph.inputs, positions), _encode_tree(graph.outputs, positions)
+    return {"nodes": nodes, "inputs": inputs, "outputs": outputs, "blocks": blocks}, arrays
+
+
+def _encode_setting(value: Any) -> Any:
+    if isinstance(value, Batch):
+        return {"batch": value.multiple}
+    if is_dataclass(value):
+        return {each.name: _encode_setting(getattr(value, each.name)) for each in fields(value)}
+    if isinstance(value, tuple):
+        return [_encode_setting(each) for each in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _encode_tree(tree: Any, positions: Mapping[Tensor, int]) -> Any:
+    if isinstance(tree, Tensor):
+        return positions[tree]
+    if isinstance(tree, Mapping) and all(isinstance(key, str) for key in tree):
+        # Pairs, because the order matters and a JSON writer may sort keys.
+        return {"dict": [[key, _encode_tree(each, positions)] for key, each in tree.items()]}
+    if isinstance(tree, tuple | list):
+        return {"list" if isinstance(tree, list) else "tuple": [_encode_tree(x, positions) for x in tree]}
+    if tree is None or isinstance(tree, int | float | str):
+        return {"value": tree}
+    raise SettingError(
+        f"a model that takes or returns {reprlib.repr(tree)} cannot be saved. "
+        "Use tensors, alone or in tuples, lists and dicts with text keys"
+    )
+
+
+def decode(description: Any, arrays: Mapping[str, Array]) -> ForwardGraph:
+    where = "its list of nodes"
+    nodes: list[Tensor] = []
+    variables: dict[str, Variable] = {}
+    try:
+        for position, entry in enumerate(_typed(description["nodes"], list)):
+            where = f"node {position}"
+            nodes.append(_decode_node(entry, nodes, arrays, variables))
+        where = "its inputs"
+        inputs = _typed(_decode_tree(description["inputs"], nodes), tuple)
+        given = leaves(inputs)
+        _expect(all(isinstance(x, Input) for x in given) and len(set(given)) == len(given), "not all Inputs")
+        sized = any(is_open(size) for node in nodes for size in node.shape)
+        _expect(not sized or any(is_open(size) for x in given for size in x.shape), "none has the batch size")
+        where = "its blocks"
+        calls = {
+            _typed(block["path"], str): Call(_typed(block["type"], str), _nodes_at(block["outputs"], nodes))
+            for block in _typed(description["blocks"], list)
+        }
+        where = "its outputs"
+        outputs = _decode_tree(description["outputs"], nodes)
+        _expect(leaves(outputs), "there are none")
+        return ForwardGraph.of(inputs, outputs, variables, calls)
+    except _UnknownOpError as error:
+        raise FormatError(
+            f"the model's graph uses {error}, which this version of Trivet does not know. "
+            "If the file is sound, upgrade Trivet"
+        ) from None
+    # An op's shape rule may fail in any of these ways on inputs that tracing would never give it.
+    except (TrivetError, LookupError, TypeError, ValueError, ArithmeticError, RuntimeError) as error:
+        reason = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise FormatError(f"the model's graph is damaged at {where}: {reason}") from None
+
+
+class _UnknownOpError(Exception):
+    """An op or a setting of one, perhaps from a later version."""
+
+
+def _expect(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def _typed(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise ValueError(f"expected {kind.__name__}, got {reprlib.repr(value)}")
+    return value
+
+
+def _nodes_at(positions: Any, nodes: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    for position in _typed(positions, list):
+        _expect(0 <= _typed(position, int) < len(nodes), f"there is no earlier node {position}")
+    return tuple(nodes[position] for position in positions)
+
+
+def _decode_node(
+    entry: Any, nodes: Sequence[Tensor], arrays: Mapping[str, Array], variables: dict[str, Variable]
+) -> Tensor:
+    name = _typed(_typed(entry, dict)["op"], str)
+    if name == "Input":
+        shape = _decode_setting(entry["shape"], Shape)
+        sound = all(size == Batch() if is_open(size) else size >= 0 for size in shape)
+        _expect(sound and not any(map(is_open, shape[1:])), f"{shape} is not the shape of an input")
+        _expect(entry["dtype"] in _DTYPES, f"tensors cannot hold {reprlib.repr(entry['dtype'])}")
+        return Input(shape, entry["dtype"])
+    if name in ("Variable", "Constant"):
+        path = _typed(entry["array"], str)
+        _expect(path in arrays, f"the array {path!r} is missing")
+        array = np.asarray(arrays[path])
+        _expect(array.dtype.name in _DTYPES, f"the array {path!r} holds {array.dtype}")
+        if name == "Constant":
+            return Constant(np.array(array, order="C"))
+        _expect(path not in variables, f"the variable {path!r} appears twice")
+        variables[path] = Variable(array, dtype=array.dtype, trainable=_typed(entry["trainable"], bool))
+        return variables[path]
+    if not is_dataclass(Op.by_name.get(name)) or name == "Leaf":
+        raise _UnknownOpError(f"the op {reprlib.repr(name)}")
+    op, inputs = _decode_setting(entry["settings"], Op.by_name[name]), _nodes_at(entry["inputs"], nodes)
+    with originating(_typed(entry["block"], str)):
+        return Tensor(op, inputs, *op.infer(*inputs))
+
+
+_annotations = functools.cache(get_type_hints)
+
+
+def _decode_setting(value: Any, kind: Any) -> Any:
+    """`value` as the annotation `kind` describes it."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if isinstance(kind, type) and is_dataclass(kind):
+        known = {each.name for each in fields(kind)}
+        for name in _typed(value, dict).keys() - known:
+            raise _UnknownOpError(f"the setting {reprlib.repr(name)} of {kind.__name__}")
+        return kind(**{name: _decode_setting(each, _annotations(kind)[name]) for name, each in value.items()})
+    if origin is tuple:
+        kinds = parts[:1] * len(_typed(value, list)) if parts[-1] is Ellipsis else parts
+        return tuple(_decode_setting(*pair) for pair in zip(_typed(value, list), kinds, strict=True))
+    if origin in (Union, types.UnionType):
+        return None if value is None and types.NoneType in parts else _decode_setting(value, parts[0])
+    if origin is Literal:
+        _expect(value in parts, f"expected one of {parts}, got {reprlib.repr(value)}")
+        return value
+    if kind in (int, Any):  # sizes, which may be multiples of the batch size
+        size = _typed(value["batch"] if isinstance(value, dict) else value, int)
+        _expect(abs(size) < 2**62 and (size > 0 or size is value), f"{reprlib.repr(value)} is out of range")
+        return Batch(size) if isinstance(value, dict) else size
+    return _typed(float(value) if kind is float and type(value) is int else value, kind)
+
+
+def _decode_tree(tree: Any, nodes: Sequence[Tensor]) -> Any:
+    match tree:
+        case int():
+            return _nodes_at([tree], nodes)[0]
+        case {"dict": list(pairs)}:
+            return {_typed(key, str): _decode_tree(each, nodes) for key, each in pairs}
+        case {"tuple": list(items)}:
+            return tuple(_decode_tree(each, nodes) for each in items)
+        case {"list": list(items)}:
+            return [_decode_tree(each, nodes) for each in items]
+        case {"value": None | int() | float() | str() as value}:
+            return value
+    raise ValueError(f"cannot read {reprlib.repr(tree)}")

@@ -1,0 +1,88 @@
+"""Swapping the last layer of a graph for one with another number of classes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from trivet.errors import SettingError, ShapeError
+from trivet.graph import Tensor, Variable, ops, originating
+from trivet.graph.op import require
+from trivet.graph.shapes import size_of
+from trivet.machine import require_memory
+from trivet.nn.forward_graph import ForwardGraph
+from trivet.nn.init import default_for, initial_value
+from trivet.nn.scope import Call, join
+from trivet.nn.tree import map_tensors
+
+
+def _weight_of(node: Tensor) -> Variable | None:
+    """The weight, (outputs, ...), if `node` is the product in a Linear or a convolution."""
+    weight = None
+    if isinstance(node.op, ops.Conv):
+        weight = node.inputs[1]
+    elif isinstance(node.op, ops.MatMul) and node.inputs[1].op == ops.Transpose((1, 0)):
+        weight = node.inputs[1].inputs[0]
+    return weight if isinstance(weight, Variable) and weight.trainable else None
+
+
+def _resized(op: ops.Reshape, old: Tensor, new: Tensor) -> ops.Reshape:
+    """The reshape that does to `new` what `op` did to `old`, carrying the class axis along."""
+    axis = next(axis for axis in range(old.ndim) if old.shape[axis] != new.shape[axis])
+    places = [
+        place
+        for place, size in enumerate(op.shape)
+        if size == old.shape[axis] and size_of(op.shape[:place]) == size_of(old.shape[:axis])
+    ]
+    require(places, f"a reshape from {old.shape} to {op.shape} depends on the number of classes")
+    place = 1 if 1 in places else places[0]  # several fit only where there was one class
+    return replace(op, shape=(*op.shape[:place], new.shape[axis], *op.shape[place + 1 :]))
+
+
+def swap_head(graph: ForwardGraph, classes: int, seed: int) -> ForwardGraph:
+    """The other variables are copied, so that training the result leaves `graph` as it is."""
+    weights = [weight for node in graph.nodes if (weight := _weight_of(node)) is not None]
+    if not weights:
+        raise SettingError("this model has no Linear or convolution to replace with a new head")
+    weight = weights[-1]
+    weight_path = next(path for path, variable in graph.variables.items() if variable is weight)
+    head = weight_path.rpartition(".")[0]
+    shapes = {weight_path: (classes, *weight.shape[1:]), join(head, "bias"): (classes,)}
+    require_memory(4 * size_of(shapes[weight_path]), f"a head for {classes} classes", "Use fewer classes")
+
+    new: dict[Tensor, Tensor] = {}
+    variables = {}
+    for path, variable in graph.variables.items():
+        if path in shapes:
+            copy = Variable(
+                initial_value(default_for(weight.shape), shapes[path], seed, path), trainable=True
+            )
+        else:
+            copy = Variable(variable.numpy(), trainable=variable.trainable)
+            copy.frozen = variable.frozen
+        new[variable] = variables[path] = copy
+    try:
+        require(sum(weight in set(node.inputs) for node in graph.nodes) == 1, "its weight is used twice")
+        for node in graph.nodes:
+            new[node] = _rebuilt(node, new)
+    except ShapeError as error:
+        raise ShapeError(
+            f'the head "{head}" cannot be given {classes} outputs: {error}. '
+            "Build the model in Python with its new head, and use load_weights(..., strict=False)"
+        ) from None
+    calls = {
+        path: Call(call.type, tuple(new[output] for output in call.outputs))
+        for path, call in graph.calls.items()
+    }
+    return ForwardGraph.of(graph.inputs, map_tensors(new.__getitem__, graph.outputs), variables, calls)
+
+
+def _rebuilt(node: Tensor, new: dict[Tensor, Tensor]) -> Tensor:
+    if not node.inputs:
+        return new.get(node, node)
+    op, inputs = node.op, tuple(new[each] for each in node.inputs)
+    if inputs[0].shape != node.inputs[0].shape:
+        require(not isinstance(op, ops.Slice), "a later slice depends on the number of classes")
+        if isinstance(op, ops.Reshape):
+            op = _resized(op, node.inputs[0], inputs[0])
+    with originating(node.origin.path):
+        return Tensor(op, inputs, *op.infer(*inputs))
