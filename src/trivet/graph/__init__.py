@@ -1,6 +1,5 @@
 """Tensors, tracing and differentiation."""
 
-# The tensor module comes first: it and the ops import each other.
 from trivet.graph import ops
 from trivet.graph.autodiff import grad, gradients
 from trivet.graph.program import Program, evaluate
@@ -14,7 +13,7 @@ from trivet.graph.tensor import (
     apply,
     tensor,
     topological_order,
-)  # isort: skip
+)
 from trivet.graph.trace import Origin, current_origin, current_trace, originating, tracing
 
 __all__ = [

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trivet.errors import ShapeError
+from trivet.errors import SettingError, ShapeError
 from trivet.graph import ops
 from trivet.graph.program import evaluate
 from trivet.graph.shapes import DOUBLE, FLOAT, as_shape
@@ -28,8 +28,12 @@ def gradients(output: Tensor, sources: Sequence[Tensor], seed: Tensor | None = N
                 "Reduce it with .sum() or .mean()"
             )
         seed = tensor(np.ones(output.shape), output.dtype)
+    elif (seed.shape, seed.dtype) != (output.shape, output.dtype):
+        raise ShapeError(
+            f"a gradient of {seed.dtype} {seed.shape} does not fit {output.dtype} {output.shape}"
+        )
     order = topological_order([output])
-    influenced = set(sources)
+    influenced = {source for source in sources if source.dtype.kind == "f"}
     for node in order:
         if node.dtype.kind == "f" and not influenced.isdisjoint(node.inputs):
             influenced.add(node)
@@ -57,7 +61,7 @@ def grad(function: Callable[..., Tensor], argnums: int | Sequence[int] = 0) -> C
     def differentiate(arguments: list[Any], keywords: dict[str, Any]) -> list[Tensor]:
         for position in positions:
             # A node of its own keeps this argument apart from other uses of the same tensor.
-            source = tensor(arguments[position])
+            source = ops.as_float(arguments[position])
             arguments[position] = Tensor(ops.Reshape(source.shape), (source,), source.shape, source.dtype)
         sources = [arguments[position] for position in positions]
         found = gradients(tensor(function(*arguments, **keywords)), sources)
@@ -65,6 +69,8 @@ def grad(function: Callable[..., Tensor], argnums: int | Sequence[int] = 0) -> C
 
     @functools.wraps(function)
     def gradient(*given: Any, **keywords: Any) -> Any:
+        if len(set(positions) & set(range(len(given)))) != len(positions):
+            raise SettingError(f"argnums is {argnums}, but the call has {len(given)} positional arguments")
         arguments = list(given)
         results: list[Any]
         if current_trace() or any(isinstance(x, Tensor) and not isinstance(x, Known) for x in given):

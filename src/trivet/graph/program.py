@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trivet.errors import ShapeError
-from trivet.graph.shapes import Array, convert
+from trivet.graph.shapes import Array, convert, is_open
 from trivet.graph.tensor import Input, Known, Tensor, Variable, compute, topological_order
 
 Compute = Callable[[Tensor, list[Array]], Array]
@@ -35,8 +35,14 @@ class Program:
                     f"a {variable.dtype} variable of shape {variable.shape} "
                     f"cannot be updated with {value.dtype} of shape {value.shape}"
                 )
+        if self.guard is not None and (self.guard.size != 1 or self.guard.dtype.kind != "f"):
+            raise ShapeError(f"a guard is one float, got {self.guard.dtype} of shape {self.guard.shape}")
         given = set(self.inputs.values())
         for node in self.nodes():
+            if any(map(is_open, node.shape)):
+                raise ShapeError(
+                    f"a program needs a concrete batch size, but a tensor has shape {node.shape}"
+                )
             if isinstance(node, Input) and node not in given:
                 raise ShapeError(
                     f"a tensor of shape {node.shape} is left over from an earlier call of the model. "

@@ -52,8 +52,8 @@ class Batch:
     def __floordiv__(self, other: Any) -> Any:
         if isinstance(other, Batch) and self.multiple % other.multiple == 0:
             return self.multiple // other.multiple
-        if isinstance(other, int) and other > 0 and self.multiple % other == 0:
-            return Batch(self.multiple // other)
+        if isinstance(other, int | np.integer) and other > 0 and self.multiple % other == 0:
+            return Batch(self.multiple // int(other))
         return self._refuse()
 
     def _refuse(self, *_: object) -> NoReturn:
@@ -81,7 +81,15 @@ def mismatch(message: str, *shapes: Shape) -> ShapeError:
 
 def as_shape(dimensions: int | Iterable[int]) -> Shape:
     listed = dimensions if isinstance(dimensions, Iterable) else (dimensions,)
-    return tuple(size if is_open(size) else operator.index(size) for size in listed)
+    try:
+        return tuple(size if is_open(size) else operator.index(size) for size in listed)
+    except TypeError:
+        raise ShapeError(f"sizes and axes are whole numbers, got {dimensions}") from None
+
+
+def require_sizes(shape: Shape) -> None:
+    if not all(is_open(size) or size >= 0 for size in shape):
+        raise ShapeError(f"{shape} is not a shape")
 
 
 def size_of(shape: Iterable[int]) -> int:
@@ -123,11 +131,21 @@ def element_type(dtype: Any, floats: DType = FLOAT) -> DType:
     return {"f": floats, "i": INT, "u": INT, "b": BOOL}[dtype.kind]
 
 
+def requested_type(dtype: Any) -> DType:
+    """Like `element_type`, but NumPy's float64 is honoured. Python's `float` means the usual float."""
+    return DOUBLE if dtype is not float and np.dtype(dtype) == DOUBLE else element_type(dtype)
+
+
 def convert_into(target: Array, source: Array) -> None:
-    """Copy `source` into `target`, refusing integers that would wrap around in 32 bits."""
+    """Copy `source` into `target`, which stays as it was if a value is not real or would wrap around."""
+    if source.dtype != target.dtype:
+        element_type(source.dtype)
+        if target.dtype == INT:
+            with np.errstate(invalid="ignore"):  # NaN is refused just below
+                exact, source = source, source.astype(INT)
+            if (changed := source != exact).any():
+                raise ShapeError(f"{exact[changed].flat[0]} does not fit a 32-bit integer")
     target[...] = source
-    if target.dtype == INT and not np.can_cast(source.dtype, INT) and (target != source).any():
-        raise ShapeError(f"{source[target != source].flat[0]} does not fit a 32-bit integer")
 
 
 def convert(source: Array, dtype: DType) -> Array:

@@ -11,7 +11,6 @@ import numpy as np
 from trivet.errors import ShapeError
 from trivet.graph.op import Op
 from trivet.graph.shapes import (
-    DOUBLE,
     FLOAT,
     Array,
     Batch,
@@ -22,6 +21,8 @@ from trivet.graph.shapes import (
     convert_into,
     element_type,
     is_open,
+    requested_type,
+    require_sizes,
     size_of,
 )
 from trivet.graph.trace import current_origin, current_trace
@@ -74,6 +75,9 @@ class Tensor:
 
     def __float__(self) -> float:
         return float(self.numpy())
+
+    def __int__(self) -> int:
+        return int(self.numpy())
 
     def __len__(self) -> int:
         if not self.shape:
@@ -222,7 +226,8 @@ class Input(Tensor):
     """A placeholder for an array that is given each time a program runs."""
 
     def __init__(self, shape: Iterable[int], dtype: Any = FLOAT) -> None:
-        super().__init__(Leaf(), (), as_shape(shape), _held_as(dtype))
+        super().__init__(Leaf(), (), as_shape(shape), requested_type(dtype))
+        require_sizes(self.shape)
 
 
 class Known(Tensor):
@@ -236,7 +241,7 @@ class Known(Tensor):
         return np.array(self.value, order="C")
 
     def __repr__(self) -> str:
-        return f"Tensor({np.array2string(self.value, prefix='Tensor(')}, dtype={self.dtype})"
+        return f"Tensor({np.array2string(self.value, separator=', ', prefix='Tensor(')}, dtype={self.dtype})"
 
 
 class Constant(Known):
@@ -254,7 +259,9 @@ class Variable(Known):
         self, value: Any, *, dtype: Any = None, trainable: bool = False, like: Variable | None = None
     ) -> None:
         array = np.asarray(value)
-        super().__init__(convert(array, element_type(array.dtype) if dtype is None else _held_as(dtype)))
+        super().__init__(
+            convert(array, element_type(array.dtype) if dtype is None else requested_type(dtype))
+        )
         self.trainable = trainable
         """Whether it is learned by gradient, unlike statistics and optimizer state."""
         self.frozen = False
@@ -271,11 +278,6 @@ class Variable(Known):
         convert_into(self.value, array)
 
 
-def _held_as(dtype: Any) -> DType:
-    """Like `element_type`, but an explicit request for float64 is honoured."""
-    return element_type(dtype, DOUBLE if np.dtype(dtype) == DOUBLE else FLOAT)
-
-
 def tensor(value: TensorLike, dtype: Any = None) -> Tensor:
     """`value` as a tensor. Floats become float32 and integers int32, unless `dtype` says otherwise."""
     if isinstance(value, Batch):
@@ -283,8 +285,7 @@ def tensor(value: TensorLike, dtype: Any = None) -> Tensor:
     if isinstance(value, Tensor):
         return value if dtype is None else value.astype(dtype)
     array = np.asarray(value)
-    natural = element_type(array.dtype)
-    return Constant(convert(array, natural if dtype is None else _held_as(dtype)))
+    return Constant(convert(array, element_type(array.dtype) if dtype is None else requested_type(dtype)))
 
 
 def apply(op: Op, *inputs: Tensor) -> Tensor:

@@ -11,7 +11,18 @@ import numpy as np
 
 from trivet.graph import ops
 from trivet.graph.op import Gradients, Op, Result, require
-from trivet.graph.shapes import BOOL, DOUBLE, FLOAT, INT, Array, DType, broadcast_shapes, element_type
+from trivet.graph.shapes import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    INT,
+    Array,
+    DType,
+    broadcast_shapes,
+    element_type,
+    is_open,
+    requested_type,
+)
 from trivet.graph.tensor import Constant, Tensor, TensorLike, apply, tensor
 
 Kind = Literal["float", "number", "comparison"]
@@ -37,7 +48,7 @@ class Elementwise(Op):
     name: str
 
     def infer(self, *inputs: Tensor) -> Result:
-        require(self.name in RULES, f"there is no element-wise function {self.name!r}")
+        require(self.name in RULES and inputs, f"there is no element-wise function {self.name!r}")
         rule, dtype = RULES[self.name], inputs[0].dtype
         kinds = "f" if rule.kind == "float" else "fi"
         fits = len(inputs) == rule.arity and dtype.kind in kinds and all(x.dtype == dtype for x in inputs)
@@ -100,15 +111,21 @@ def _unbroadcast(parts: Gradients, inputs: tuple[Tensor, ...]) -> Gradients:
 
 def cast(x: TensorLike, dtype: Any) -> Tensor:
     x = tensor(x)
-    # Python's `float` means the usual float, not NumPy's float64.
-    target = DOUBLE if dtype is not float and np.dtype(dtype) == DOUBLE else element_type(dtype)
+    target = requested_type(dtype)
     return x if x.dtype == target else apply(Cast(target.name), x)
+
+
+def _natural_type(x: TensorLike) -> DType:
+    """The type of `tensor(x)`, found without converting: 10**10 is no int32, but it may scale a float."""
+    if isinstance(x, Tensor):
+        return x.dtype
+    return INT if is_open(x) else element_type(np.asarray(x).dtype)
 
 
 def promote(*operands: TensorLike, at_least: DType = BOOL) -> list[Tensor]:
     """The operands in their common type. Only a float64 tensor brings in float64."""
     ladder = [BOOL, INT, FLOAT, DOUBLE]
-    common = max([at_least, *(tensor(x).dtype for x in operands)], key=ladder.index)
+    common = max([at_least, *map(_natural_type, operands)], key=ladder.index)
     return [tensor(x, common) for x in operands]
 
 
@@ -152,15 +169,15 @@ _erf = np.vectorize(math.erf, otypes=[np.float64])
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 negative = _function("negative", "number", 1, np.negative, lambda dy, y, x: (-dy,))
-absolute = _function("absolute", "number", 1, np.abs, lambda dy, y, x: (dy * sign(x),))
 sign = _function("sign", "number", 1, np.sign, None)
+absolute = _function("absolute", "number", 1, np.abs, lambda dy, y, x: (dy * sign(x),))
 floor = _function("floor", "float", 1, np.floor, None)
 sqrt = _function("sqrt", "float", 1, np.sqrt, lambda dy, y, x: (dy * 0.5 / y,))
 exp = _function("exp", "float", 1, np.exp, lambda dy, y, x: (dy * y,))
 log = _function("log", "float", 1, np.log, lambda dy, y, x: (dy / x,))
 log1p = _function("log1p", "float", 1, np.log1p, lambda dy, y, x: (dy / (1 + x),))
 sin = _function("sin", "float", 1, np.sin, lambda dy, y, x: (dy * cos(x),))
-cos = _function("cos", "float", 1, np.cos, lambda dy, y, x: (-dy * sin(x),))
+cos: Callable[..., Tensor] = _function("cos", "float", 1, np.cos, lambda dy, y, x: (-dy * sin(x),))
 tanh = _function("tanh", "float", 1, np.tanh, lambda dy, y, x: (dy * (1 - y * y),))
 erf = _function("erf", "float", 1, _erf, lambda dy, y, x: (dy * _ERF_SLOPE * exp(-x * x),))
 sigmoid = _function(

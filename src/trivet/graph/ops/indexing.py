@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,7 +87,8 @@ class ScatterAdd(Op):
 
     def reference(self, x: Array, indices: Array) -> Array:
         y = np.zeros((*x.shape[: self.axis], self.length, *x.shape[self.axis + indices.ndim :]), x.dtype)
-        np.add.at(y, (*[slice(None)] * self.axis, np.clip(indices, 0, self.length - 1)), x)
+        places: Any = (*[slice(None)] * self.axis, np.clip(indices, 0, self.length - 1))
+        np.add.at(y, places, x)
         return y
 
     def gradient(self, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor) -> Gradients:
@@ -108,13 +108,16 @@ def gather(x: TensorLike, indices: TensorLike, axis: int = 0) -> Tensor:
 
 def _range(key: Any, size: int) -> Range:
     if not isinstance(key, slice):
-        index = operator.index(key)
+        whole = isinstance(key, int | np.integer) and not isinstance(key, bool)
+        require(whole, f"an index is an integer, a slice or an array of integers, got {key!r}")
+        index = int(key)
         require(-size <= index < size, f"index {index} is outside an axis of size {size}")
         return index % size, 1, 1
     if key == slice(None):
         return 0, size, 1
+    require(key.step != 0, "a slice's step cannot be 0")
     chosen = range(*key.indices(size))
-    return (chosen.start, len(chosen), chosen.step) if chosen else (0, 0, 1)
+    return (chosen.start, len(chosen), chosen.step if len(chosen) > 1 else 1) if chosen else (0, 0, 1)
 
 
 def subscript(x: Tensor, key: Any) -> Tensor:

@@ -1,6 +1,6 @@
 """Ops that differ between training and evaluation.
 
-A saved graph holds them as they are. Once the mode is known they expand into primitives, so no engine sees them.
+A saved graph holds them as they are. Once the mode is known they become primitives: no engine sees them.
 """
 
 from __future__ import annotations
@@ -83,7 +83,7 @@ class BatchNorm(Modal):
         count = x.size // x.shape[1]
         if not trace.training or mean.frozen or variance.frozen or count <= 1:
             factor = scale / sqrt(variance + self.eps)
-            return (x - per_channel(mean, x.ndim)) * per_channel(factor, x.ndim) + per_channel(shift, x.ndim)  # type: ignore[no-any-return]
+            return (x - per_channel(mean, x.ndim)) * per_channel(factor, x.ndim) + per_channel(shift, x.ndim)
         moments = apply(Moments(), x)
         for running, observed in (mean, moments[0]), (variance, moments[1] * (count / (count - 1))):
             latest = trace.updates.get(running, running)  # a block used twice updates twice

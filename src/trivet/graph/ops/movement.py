@@ -19,18 +19,14 @@ from trivet.graph.shapes import (
     as_axis,
     as_shape,
     broadcast_shapes,
-    is_open,
     mismatch,
+    require_sizes,
     size_of,
 )
 from trivet.graph.tensor import Tensor, TensorLike, apply, tensor
 
 Range: TypeAlias = tuple[int, int, int]
 """Along one axis: the first index, the number of indices, and the step between them."""
-
-
-def _require_sizes(shape: Shape) -> None:
-    require(all(is_open(size) or size >= 0 for size in shape), f"{shape} is not a shape")
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,7 @@ class Reshape(Op):
     shape: Shape
 
     def infer(self, x: Tensor) -> Result:
-        _require_sizes(self.shape)
+        require_sizes(self.shape)
         if size_of(self.shape) != x.size:
             raise mismatch(f"cannot reshape {x.shape} into {self.shape}", x.shape, self.shape)
         return self.shape, x.dtype
@@ -83,7 +79,7 @@ class Broadcast(Op):
     shape: Shape
 
     def infer(self, x: Tensor) -> Result:
-        _require_sizes(self.shape)
+        require_sizes(self.shape)
         require(
             broadcast_shapes(x.shape, self.shape) == self.shape, f"cannot stretch {x.shape} to {self.shape}"
         )
@@ -134,6 +130,7 @@ class Unslice(Op):
     shape: Shape
 
     def infer(self, x: Tensor) -> Result:
+        require_sizes(self.shape)
         require(_selected_shape(self.ranges, self.shape) == x.shape, f"{x.shape} does not fill {self.ranges}")
         return self.shape, x.dtype
 
@@ -208,8 +205,9 @@ def pad(x: TensorLike, widths: Sequence[tuple[int, int]]) -> Tensor:
     """Zeros (before, after) along each axis."""
     x = tensor(x)
     require(len(widths) == x.ndim, f"padding {widths} needs one (before, after) per axis of {x.shape}")
-    ranges = tuple((before, size, 1) for (before, _), size in zip(widths, x.shape, strict=True))
-    shape = tuple(size + sum(width) for width, size in zip(widths, x.shape, strict=True))
+    require(all(min(width) >= 0 for width in widths), f"padding {widths} is negative. To crop, take a slice")
+    ranges = tuple((int(before), size, 1) for (before, _), size in zip(widths, x.shape, strict=True))
+    shape = as_shape(size + sum(width) for width, size in zip(widths, x.shape, strict=True))
     return x if shape == x.shape else apply(Unslice(ranges, shape), x)
 
 

@@ -7,7 +7,7 @@ element-wise pass, which an engine can fuse with its neighbours.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from trivet.graph.op import Gradients, Op, Result, require, require_floats
 from trivet.graph.shapes import Array, Shape
 from trivet.graph.tensor import Tensor, apply
 
+Values = TypeVar("Values", Tensor, Array)
 
-def per_channel(values: Any, rank: int) -> Any:
+
+def per_channel(values: Values, rank: int) -> Values:
     """A tensor or array of shape (C,), shaped to broadcast over (N, C, ...) of `rank` axes."""
     return values.reshape((1, values.shape[0], *(1,) * (rank - 2)))
 
@@ -28,7 +30,7 @@ def other_axes(rank: int) -> tuple[int, ...]:
 def check_channels(x: Tensor, *statistics: tuple[Tensor, Shape]) -> None:
     """Each tensor must have its given leading shape, followed by x's channel count."""
     require_floats("batch normalisation", x, *(each for each, _ in statistics))
-    require(x.ndim >= 2, f"batch normalisation needs (N, C, ...), got shape {x.shape}")
+    require(x.ndim >= 2 and x.shape[1] != 0, f"batch normalisation needs (N, C, ...), got shape {x.shape}")
     for each, leading in statistics:
         require(
             each.shape == (*leading, x.shape[1]), f"per-channel shape {each.shape} does not fit {x.shape}"

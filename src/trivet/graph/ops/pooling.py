@@ -38,9 +38,8 @@ class MaxPool(Op):
 
     def reference(self, x: Array) -> Array:
         padded = self.window.pad(x, -np.inf)
-        return functools.reduce(
-            np.maximum, (padded[seen] for _, seen in self.window.taps(self.window.output(x.shape)))
-        )
+        views = (padded[seen] for _, seen in self.window.taps(self.window.output(x.shape)))
+        return np.asarray(functools.reduce(np.maximum, views))
 
     def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> Gradients:
         return (apply(MaxPoolGrad(self.window, self.ties), dy, x, y),)

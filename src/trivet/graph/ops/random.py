@@ -8,7 +8,7 @@ import numpy as np
 
 from trivet.errors import SettingError
 from trivet.graph.op import Op, Result, require
-from trivet.graph.shapes import FLOAT, INT, Array, Shape, size_of
+from trivet.graph.shapes import FLOAT, INT, Array, Shape, as_shape, require_sizes, size_of
 from trivet.graph.tensor import Tensor, apply
 from trivet.graph.trace import current_trace
 
@@ -29,7 +29,8 @@ class RandomUniform(Op):
 
     def infer(self, key: Tensor) -> Result:
         require((key.shape, key.dtype) == ((2,), INT), "a random key is two integers: the seed and the step")
-        require(0 <= self.stream < 2**31 and min(self.shape, default=0) >= 0, f"bad {self}")
+        require(0 <= self.stream < 2**31, f"there is no random stream {self.stream}")
+        require_sizes(self.shape)
         return self.shape, FLOAT
 
     def reference(self, key: Array) -> Array:
@@ -39,7 +40,7 @@ class RandomUniform(Op):
         inner = _mix(_mix(_mix(seed + np.uint32(0x9E3779B9)) + step) + stream)
         outer = _mix(_mix(_mix(stream + np.uint32(0x7F4A7C15)) + seed) + step)
         bits = _mix(_mix(np.arange(size_of(self.shape), dtype=np.uint32) + inner) ^ outer)
-        return ((bits >> 8).astype(FLOAT) * 2.0**-24).reshape(self.shape)
+        return np.reshape((bits >> 8).astype(FLOAT) * 2.0**-24, self.shape)
 
 
 def random_uniform(shape: Shape) -> Tensor:
@@ -48,4 +49,4 @@ def random_uniform(shape: Shape) -> Tensor:
     if trace is None or trace.random_key is None:
         raise SettingError("random values are drawn only in a training step, which supplies the seed")
     trace.random_streams += 1
-    return apply(RandomUniform(shape, trace.random_streams - 1), trace.random_key)
+    return apply(RandomUniform(as_shape(shape), trace.random_streams - 1), trace.random_key)

@@ -56,15 +56,19 @@ class Reduce(Op):
         return (where(tied, dy / tied.astype(x.dtype).sum(self.axes, keepdims=True), 0),)
 
 
+def _require_depth(a: Tensor, b: Tensor, least_rank: int) -> None:
+    depths = a.shape[-1:], b.shape[-2:][:1]
+    if min(a.ndim, b.ndim) < least_rank or depths[0] != depths[1]:
+        raise mismatch(f"matmul needs (..., m, k) and (..., k, n), got {a.shape} and {b.shape}", *depths)
+
+
 @dataclass(frozen=True)
 class MatMul(Op):
     """(..., m, k) times (..., k, n) gives (..., m, n); the leading axes broadcast."""
 
     def infer(self, a: Tensor, b: Tensor) -> Result:
         require_floats("matmul", a, b)
-        if a.ndim < 2 or b.ndim < 2 or a.shape[-1] != b.shape[-2]:
-            message = f"matmul needs (..., m, k) and (..., k, n), got {a.shape} and {b.shape}"
-            raise mismatch(message, a.shape[-1:], b.shape[-2:-1])
+        _require_depth(a, b, least_rank=2)
         return (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype
 
     def reference(self, a: Array, b: Array) -> Array:
@@ -103,6 +107,7 @@ def reduce_mean(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> 
 
 def reduce_var(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The biased variance, as in NumPy."""
+    x = as_float(x)
     return reduce_mean((x - reduce_mean(x, axis, keepdims=True)) ** 2, axis, keepdims=keepdims)
 
 
@@ -123,9 +128,10 @@ def sum_to(x: Tensor, shape: Shape) -> Tensor:
 def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     """NumPy's matmul, in floats."""
     a, b = promote(a, b, at_least=FLOAT)
+    _require_depth(a, b, least_rank=1)
     if b.ndim == 1:
         return matmul(a, b[:, None])[..., 0]
-    if a.ndim == 1 or (a.ndim > 2 and b.ndim == 2 and a.shape[-1] == b.shape[0]):
+    if a.ndim == 1 or (a.ndim > 2 and b.ndim == 2):
         # One tall product is faster than many small ones, and so is its gradient for b.
         y = matmul(reshape(a, (size_of(a.shape[:-1]), a.shape[-1])), b)
         return reshape(y, (*a.shape[:-1], *b.shape[:-2], b.shape[-1]))

@@ -45,6 +45,7 @@ class Window:
 
     @staticmethod
     def of(rank: int, kernel: Sizes, stride: Sizes = 1, padding: Padding = 0, dilation: Sizes = 1) -> Window:
+        require(1 <= rank <= 3, f"windows slide over 1 to 3 axes, not {rank}")
         return Window(
             per_axis("kernel_size", kernel, rank),
             per_axis("stride", stride, rank),
@@ -66,7 +67,6 @@ class Window:
 
     def output(self, shape: Shape) -> Shape:
         """The spatial size of the result for an input of `shape`, rounded down."""
-        require(1 <= self.rank <= 3, f"windows slide over 1 to 3 axes, not {self.rank}")
         require(
             self == Window.of(self.rank, self.kernel, self.stride, self.padding, self.dilation), f"bad {self}"
         )
@@ -80,11 +80,11 @@ class Window:
         return np.pad(x, ((0, 0), (0, 0), *self.padding), constant_values=value)
 
     def unpad(self, padded: Array) -> Array:
-        pairs = zip(self.padding, padded.shape[2:], strict=True)
-        return padded[(..., *(slice(before, size - after) for (before, after), size in pairs))]
+        pairs = zip(((0, 0), (0, 0), *self.padding), padded.shape, strict=True)
+        return padded[tuple(slice(before, size - after) for (before, after), size in pairs)]
 
     def taps(self, output: Shape) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
-        """For each cell of the window, in row-major order: its index, and what it sees of the padded input."""
+        """Each cell of the window, in row-major order: its index, and what it sees of the padded input."""
         for tap in itertools.product(*map(range, self.kernel)):
             axes = zip(tap, self.dilation, self.stride, output, strict=True)
             yield (..., *tap), (..., *(slice(t * gap, t * gap + (n - 1) * s + 1, s) for t, gap, s, n in axes))
