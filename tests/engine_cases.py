@@ -1,0 +1,255 @@
+"""Cases sized for kernels: they leave tiles unfilled, and span several tasks and cache blocks.
+
+Float32 and float64 must take the same branch at every ReLU and maximum. So a case in which a computed value
+meets one is kept small enough that no value falls within rounding of the kink.
+"""
+
+from functools import partial
+
+import numpy as np
+from op_cases import (
+    Case,
+    batch_norm,
+    batch_norm_case,
+    booleans,
+    case,
+    conv_case,
+    conv_transpose_case,
+    integers,
+    pool_cases,
+    tied,
+    uniform,
+)
+
+from trivet.graph import ops
+
+
+def _convolutions():
+    for channels, filters in (1, 20), (3, 17), (17, 1), (20, 50), (50, 3), (70, 130), (130, 70), (16, 32):
+        yield conv_case((3, channels, 7, 9), (filters, channels, 3, 3), padding=1)
+        yield conv_case((2, channels, 11, 7), (filters, channels, 5, 5))
+        yield conv_case((3, channels, 9, 8), (filters, channels, 3, 3), stride=2, padding=1)
+        yield conv_case((5, channels, 7, 5), (filters, channels, 1, 1))
+    for kernel in 3, 5:  # Winograd's tiles against every remainder of the image
+        for size, padding in (5, 0), (6, 2), (8, 1), (13, 2), (1, 2), (2, 6):
+            yield conv_case((2, 16, size, size + 1), (24, 16, kernel, kernel), padding=padding)
+        yield conv_case((9, 32, 31, 33), (32, 32, kernel, kernel), padding=kernel // 2)
+        yield conv_case((2, 20, 9, 9), (17, 20, kernel, kernel), padding=((0, 3), (2, 1)))
+        yield conv_case((2, 32, 11, 11), (34, 16, kernel, kernel), groups=2)
+        yield conv_case((2, 16, 11, 11), (16, 16, kernel, kernel), dilation=2)
+    for channels in 1, 3, 17, 70, 130:
+        for stride in 1, 2:
+            yield conv_case(
+                (3, channels, 9, 12), (channels, 1, 3, 3), stride=stride, padding=1, groups=channels
+            )
+    yield conv_case((8, 32, 24, 23), (32, 1, 3, 3), padding=1, groups=32)
+    yield conv_case((2, 20, 9, 11), (20, 1, 5, 3), dilation=(1, 2), padding=((2, 1), (0, 3)), groups=20)
+    yield conv_case((2, 17, 6, 7), (51, 1, 3, 3), groups=17)
+    yield conv_case((37, 1, 28, 28), (20, 1, 5, 5))
+    yield conv_case((1, 3, 97, 131), (16, 3, 7, 7), stride=2, padding=3)
+    yield conv_case((3, 20, 9, 9), (50, 20, 1, 1), stride=2)
+    yield conv_case((2, 17, 4, 3), (20, 17, 1, 1), padding=2)
+    yield conv_case((2, 17, 4, 5), (20, 17, 2, 3), stride=2, padding=5)
+    yield conv_case((2, 17, 13, 14), (20, 17, 2, 3), stride=(5, 4))
+    yield conv_case((33, 300, 1, 1), (70, 300, 1, 1))
+    yield conv_case((5, 70, 1, 1), (70, 1, 3, 3), stride=2, padding=1, groups=70)
+    yield conv_case((3, 20, 4, 4), (50, 20, 4, 4))
+    yield conv_case((3, 17, 301), (20, 17, 9), stride=2, padding=4)
+    yield conv_case((2, 17, 5, 6, 7), (20, 17, 3, 3, 3), padding=1)
+    yield conv_case((2, 17, 5, 6, 7), (17, 1, 3, 3, 3), stride=2, padding=1, groups=17)
+    yield conv_transpose_case((3, 50, 7, 6), (50, 17, 4, 4), stride=2, padding=1)
+    yield conv_transpose_case((2, 20, 7, 5), (20, 17, 3, 3))
+    yield conv_transpose_case((2, 17, 5, 5), (17, 1, 3, 3), stride=2, output_padding=1, groups=17)
+
+
+def _pools_and_norms():
+    for channels in 1, 17, 70:
+        yield from pool_cases((3, channels, 11, 12), 2)
+        yield from pool_cases((3, channels, 12, 10), 3, stride=2, ceil_mode=True)
+    yield from pool_cases((9, 32, 21, 22), 3, stride=1, padding=1)
+    yield from pool_cases((2, 20, 11, 12), 2, stride=5)
+    yield from pool_cases((2, 20, 3, 3), 2, padding=3)  # some windows see only padding
+    yield from pool_cases((2, 3, 19, 18), (19, 18))  # more cells than a byte can number
+    yield from pool_cases((5, 130, 1, 1), 1)
+    for ties in "first", "all":
+        yield case(f"ties-{ties}", partial(ops.max_pool, kernel=3, stride=2, ties=ties), tied(5, 20, 13, 13))
+    for shape in (300, 130), (9, 1, 33, 35), (7, 3, 9, 9), (16, 17, 21, 19), (6, 70, 1, 1), (3, 50, 11):
+        yield batch_norm_case(shape)
+    yield batch_norm_case((7, 20, 9, 9), frozen=True)
+
+
+def _products():
+    sizes = [
+        (1, 1, 1), (1, 300, 1), (1, 700, 130), (130, 700, 1), (70, 1, 50), (17, 257, 20),
+        (32, 784, 128), (7, 2100, 33), (301, 130, 517), (2000, 3, 17),
+    ]  # fmt: skip
+    for m, k, n in sizes:
+        yield case(f"matmul-{m}x{k}x{n}", ops.matmul, (m, k), (k, n))
+        yield case(f"linear-{m}x{k}x{n}", lambda x, w, b: x @ w.T + b, (m, k), (n, k), (n,))
+    yield case("batched", ops.matmul, (5, 3, 17, 20), (5, 3, 20, 50))
+    yield case("batched-broadcast", lambda a, b: a.swapaxes(2, 3) @ b, (5, 1, 270, 17), (3, 270, 7))
+    yield case("strided-operands", lambda a, b: a[::2, 1::3] @ b[::-1], (34, 60), (20, 19))
+    yield case("stretched-operand", lambda a, b: ops.broadcast_to(a, (17, 20)) @ b, (20,), (20, 19))
+
+
+def _large_tensors():
+    big = (7, 17, 31, 29)
+    yield case("chain", lambda a, b: ops.tanh(a * b + 1) - ops.relu(a) / (b * b + 1), big, big)
+    for shape in (), (29,), (31, 1), (17, 1, 1), (7, 1, 1, 1), (7, 1, 31, 1):
+        yield case(f"broadcast-{shape}", lambda a, b: a * b + b, big, shape)
+    yield case("outer", lambda a, b: a - b, (401, 1), (263,))
+    yield case(
+        "many-operands", lambda *x: sum(a * b for a, b in zip(x, x[::-1], strict=True)), *[(1031,)] * 40
+    )
+    yield case("long-chain", _long_chain, (1031,))
+    yield case("mixed-layouts", lambda a, b: a * b.T, (331, 307), (307, 331))
+    yield case("six-axes", lambda a, b: a.T * b, (2, 3, 2, 3, 2, 5), (5, 1, 3, 1, 3, 1))
+    yield case(
+        "mixed-types", lambda m, i, x: ops.where(m, i, x) * (i > 2), booleans(*big), integers(0, 9, 29), big
+    )
+    for axis in None, 0, 1, 3, (0, 2, 3), (2, 3), (1, 3):
+        yield case(f"reduce-{axis}", lambda x, a=axis: x.mean(a) + x.max(a) - x.min(a), big)
+    yield case("long-sum", lambda x: x.sum(), uniform(0, 1, 1_000_003))
+    yield case("long-column-sum", lambda x: x.sum(0), uniform(0, 1, 300_007, 3))
+    yield case("int-sum", lambda x: x.sum(), integers(0, 10_000, 100_003))
+    for axis in None, 0, 1:
+        yield case(f"argmax-{axis}", partial(ops.argmax, axis=axis), integers(0, 200, 331, 307))
+    yield case("softmax", ops.log_softmax, uniform(-200, 200, 130, 1001))
+    yield case("permute", lambda x: x.transpose(2, 0, 3, 1).reshape(31, -1), big)
+    yield case("slice-and-join", lambda x: ops.concat([x[:, ::-2], x[:, 3:8]], 1), big)
+    yield case("embedding", ops.gather, (50, 70), integers(0, 50, 41, 37))
+    yield case("dropout", lambda x: ops.dropout(ops.avg_pool(x, 1), 0.4), big)
+
+
+def _long_chain(x):
+    y = x
+    for step in range(60):
+        y = ops.sin(y) * 0.5 + x * (step / 60)
+    return y
+
+
+def _biased(x, w, bias, **options):
+    return ops.conv(x, w, **options) + ops.per_channel(bias, x.ndim)
+
+
+def _residual(x, w1, scale1, shift1, w2, scale2, shift2):
+    inner = ops.relu(batch_norm(ops.conv(x, w1, padding=1), scale1, shift1))
+    return ops.relu(batch_norm(ops.conv(inner, w2, padding=1), scale2, shift2) + x)
+
+
+def _separable(x, depthwise, scale, shift, pointwise):
+    y = ops.conv(x, depthwise, stride=2, padding=1, groups=x.shape[1])
+    return ops.conv(ops.clip(batch_norm(y, scale, shift), 0, 6), pointwise).mean((2, 3))
+
+
+def _classifier(x, w, bias, head, labels):
+    features = ops.max_pool(_biased(x, w, bias), 2).reshape(len(x), -1)
+    chosen = ops.check_range(labels, len(head), what="label")[:, None] == np.arange(len(head))
+    return -ops.where(chosen, ops.log_softmax(features @ head.T * 0.01), 0).sum(1).mean()
+
+
+def _attention(x, query, key, value):
+    q, k, v = ((x @ w * 0.2).reshape(3, 17, 4, 5).swapaxes(1, 2) for w in (query, key, value))
+    return x + (ops.softmax(q @ k.swapaxes(2, 3)) @ v).swapaxes(1, 2).reshape(x.shape)
+
+
+def _chains():
+    pool = {"kernel": 3, "stride": 2, "ceil_mode": True}
+    tails = {
+        "relu": ops.relu,
+        "relu-max": lambda y: ops.max_pool(ops.relu(y), 2),
+        "max-relu": lambda y: ops.relu(ops.max_pool(y, **pool)),
+        "relu-avg": lambda y: ops.avg_pool(ops.relu(y), **pool),
+        "used-twice": lambda y: ops.relu(y) + y.mean(1, keepdims=True),
+        "flatten": lambda y: ops.relu(y).reshape(len(y), -1),
+    }
+    for name, tail in tails.items():
+        for channels, filters, kernel in (1, 20, 5), (3, 17, 3), (20, 50, 5), (16, 16, 3), (17, 20, 1):
+            yield case(
+                f"conv-bias-{name}-{channels}-{filters}-{kernel}",
+                lambda x, w, bias, tail=tail: tail(_biased(x, w, bias, padding=1)),
+                (2, channels, 10, 9),
+                (filters, channels, kernel, kernel),
+                (filters,),
+            )
+    for channels in 3, 16, 20:
+        layer = (channels, channels, 3, 3), (channels,), (channels,)
+        yield case(f"residual-{channels}", _residual, (3, channels, 7, 6), *layer, *layer)
+    yield case("separable", _separable, (4, 17, 9, 9), (17, 1, 3, 3), (17,), (17,), (20, 17, 1, 1))
+    yield case("classifier", _classifier, (5, 3, 10, 10), (17, 3, 3, 3), (17,), (10, 272), integers(0, 10, 5))
+    yield case("attention", _attention, (3, 17, 20), *[(20, 20)] * 3)
+    yield case(
+        "weight-in-two-roles",
+        lambda x, w: ops.conv_transpose(ops.tanh(ops.conv(x, w) * 0.1), w) + (w.reshape(20, -1) ** 2).mean(),
+        (2, 17, 7, 7),
+        (20, 17, 3, 3),
+    )
+
+
+def _empty():
+    yield case("empty-chain", lambda a, b: ops.exp(a) * b, (0, 3), (3,))
+    yield case("empty-sum", lambda x: x.sum(0), (0, 3))
+    yield case("empty-max", lambda x: x.max(1), (0, 3))
+    yield case("empty-rows", ops.matmul, (0, 3), (3, 4))
+    yield case("empty-depth", ops.matmul, (2, 0), (0, 4))
+    yield case("empty-indices", ops.gather, (4, 3), np.zeros(0, int))
+    yield case("empty-padded", lambda x: ops.pad(x, [(1, 1), (0, 0)]), (0, 3))
+    yield case("empty-batch", lambda x, w: ops.max_pool(ops.conv(x, w), 2), (0, 16, 6, 6), (16, 16, 3, 3))
+
+
+KERNEL_CASES = [*_convolutions(), *_pools_and_norms(), *_products(), *_large_tensors(), *_chains(), *_empty()]
+
+
+def random_graph(seed):
+    """Images pass through a dozen random steps, which share weights and reuse earlier results."""
+    rng = np.random.default_rng(seed)
+    batch, channels, size = rng.choice([2, 3]), rng.choice([1, 3, 8, 17]), rng.choice([3, 4, 7])
+
+    def function(x, w, depthwise, matrix, scale, shift):
+        choices = np.random.default_rng(seed)  # every trace makes the same graph
+
+        def rolled(a, axis):
+            a = a.swapaxes(0, axis)
+            return ops.concat([a[1:], a[:1]]).swapaxes(0, axis)
+
+        def some_axes():
+            return tuple(np.flatnonzero(choices.random(4) < 0.5))
+
+        steps = [
+            lambda a, b: a + b,
+            lambda a, b: ops.tanh(a) * b,
+            lambda a, b: a / (1 + b * b),
+            lambda a, b: ops.relu(a - x),
+            lambda a, b: ops.where(x > 0, a, -b),
+            lambda a, b: a * ops.per_channel(scale, 4) + ops.per_channel(shift, 4),
+            lambda a, b: ops.conv(a, w, padding=1) / (3 * channels**0.5),
+            lambda a, b: ops.conv_transpose(a, w, padding=1) / (3 * channels**0.5) + b,
+            lambda a, b: ops.conv(a, depthwise, padding=1, groups=int(channels)) / 3,
+            lambda a, b: ops.max_pool(a + x, 3, stride=1, padding=1),
+            lambda a, b: ops.avg_pool(a, 2, stride=1, padding=((0, 1), (1, 0))),
+            lambda a, b: batch_norm(a + x, scale, shift),
+            lambda a, b: (a.swapaxes(1, 3) @ matrix).swapaxes(1, 3) / channels**0.5,
+            lambda a, b: ops.tanh(a) @ b / size,
+            lambda a, b: a.swapaxes(2, 3),
+            lambda a, b: a[:, ::-1, :, ::-1],
+            lambda a, b: a.T.reshape(x.shape),
+            lambda a, b: rolled(a, choices.integers(4)),
+            lambda a, b: ops.broadcast_to(a[:, :1], x.shape),
+            lambda a, b: ops.gather(a, choices.integers(size, size=size), 2),
+            lambda a, b: a - b.mean(some_axes(), keepdims=True),
+            lambda a, b: a + (b + x).max(some_axes(), keepdims=True),
+            lambda a, b: ops.softmax(a, choices.integers(4)),
+            lambda a, b: ops.dropout(a, 0.25),
+        ]
+        values = [x]
+        for _ in range(12):
+            step = steps[choices.integers(len(steps))]
+            recent = values[-1 - choices.integers(min(2, len(values)))]
+            values.append(step(recent, values[choices.integers(len(values))]))
+        return values[-1] + values[-2]
+
+    weights = (channels, channels, 3, 3), (channels, 1, 3, 3), (channels, channels), (channels,), (channels,)
+    return Case(f"graph-{seed}", function, ((batch, channels, size, size), *weights))
+
+
+RANDOM_GRAPHS = [random_graph(seed) for seed in range(80)]
