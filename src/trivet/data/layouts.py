@@ -1,7 +1,7 @@
 """`open_data`: from a name or a path to a training set and a test set."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from trivet.data.sources.arrays import NumpySlicesDataset, read_npy, read_npz
 from trivet.data.sources.cifar import Cifar10Dataset, Cifar100Dataset, find_cifar10_files, find_cifar100_files
 from trivet.data.sources.files import PathLike, as_path, entries, listing
 from trivet.data.sources.mnist import FashionMnistDataset, MnistDataset, find_idx_files
-from trivet.data.sources.photos import ImageFolderDataset, ImageListDataset, has_pictures
+from trivet.data.sources.photos import ImageFolderDataset, ImageListDataset, has_pictures, mentions_pictures
 from trivet.data.vision.saved import channels_first
 from trivet.errors import DataError
 
@@ -111,8 +111,12 @@ def _open_file(path: Path, class_names: ClassNames) -> Mapping[str, Dataset]:
 def _open_records(root: Path) -> Mapping[str, Dataset]:
     """MNIST or CIFAR, if the folder holds one of them."""
     idx = FashionMnistDataset if "fashion" in root.resolve().name.lower() else MnistDataset
-    readers = {idx: find_idx_files, Cifar10Dataset: find_cifar10_files, Cifar100Dataset: find_cifar100_files}
-    found = {reader: splits for reader, find in readers.items() if (splits := find(root))}
+    searches: dict[Callable[[Path, str], Dataset], Collection[str]] = {
+        idx: find_idx_files(root),
+        Cifar10Dataset: find_cifar10_files(root),
+        Cifar100Dataset: find_cifar100_files(root),
+    }
+    found = {reader: splits for reader, splits in searches.items() if splits}
     if len(found) > 1:
         kinds = " and ".join(reader.__name__ for reader in found)
         raise DataError(f"{root} holds files for {kinds}. Name the folder of one data set.")
@@ -151,7 +155,7 @@ def _open_folder(root: Path, class_names: ClassNames) -> Mapping[str, Dataset]:
     folders = _picture_folders(root)
     if splits := _split_folders(folders):
         return _open_pictures(ImageFolderDataset, splits, class_names)
-    lists = [path for path in inside if path.suffix.lower() in _LIST_SUFFIXES]
+    lists = [path for path in inside if path.suffix.lower() in _LIST_SUFFIXES and mentions_pictures(path)]
     if listed := _by_split(lists, lambda path: _words(path.stem)):
         return _open_pictures(ImageListDataset, listed, class_names)
     if len(_by_split(folders, lambda path: [path.name.lower()])) == 2:

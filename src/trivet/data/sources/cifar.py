@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -150,7 +151,10 @@ class Cifar10Dataset(Dataset):
     def __init__(self, dataset_dir: PathLike, split: str | None = None, *, shuffle: bool = False) -> None:
         root = as_path(dataset_dir)
         expected = "data_batch_1 to data_batch_5, and test_batch or data_batch_6, with or without .bin"
-        splits = choose_splits(root, find_cifar10_files(root), split, expected)
+        found = find_cifar10_files(root)
+        splits = choose_splits(root, found, split, expected)
+        if split != "test" and 0 < (count := len(found.get("train", ()))) < 5:
+            warnings.warn(f"{root} holds only {count} of CIFAR-10's 5 training batches.", stacklevel=2)
         super().__init__(_read_cifar(splits, _CIFAR10), shuffle)
 
 

@@ -25,6 +25,7 @@ _EXPECTED = (
     "train-images-idx3-ubyte and train-labels-idx1-ubyte for training and t10k-images-idx3-ubyte and "
     "t10k-labels-idx1-ubyte for testing, gzipped or not"
 )
+_MOST_SURPLUS = 1 << 26  # bytes that are read past the stated end, to report a true size
 _CURE = "Download it again."
 
 
@@ -60,9 +61,9 @@ def _read_idx(path: Path) -> Array:
             )
         expected = math.prod(shape)
         check_loaded_size(path, expected)
-        body, damage = _read_up_to(file, expected + 1)
+        body, damage = _read_up_to(file, expected + _MOST_SURPLUS)
     if len(body) != expected or damage:
-        found = "more" if len(body) > expected else f"{len(header) + len(body):,}"
+        found = f"{len(header) + len(body):,}{' or more' * (len(body) == expected + _MOST_SURPLUS)}"
         raise DataError(
             f"{path} is {'truncated' if len(body) < expected else 'corrupt'}: expected "
             f"{len(header) + expected:,} bytes for {shape[0]:,} samples, found {found}{damage}. {_CURE}"

@@ -149,12 +149,22 @@ class ImageFolderDataset(Dataset):
         super().__init__(source, shuffle)
 
 
-# The path runs to its picture's extension, so both it and a class name may hold spaces and commas.
+_PICTURE_SUFFIX = "(?:" + "|".join(map(re.escape, sorted(SUFFIXES))) + ")"
+# The path runs to its picture's extension, so that both it and a class name may hold spaces.
+# Without a known extension, the label is the last word.
 _LIST_LINE = re.compile(
-    rf"""(.+?(?:{"|".join(map(re.escape, sorted(SUFFIXES)))}))["']?[{_SEPARATORS}]+(?!.*[/\\].*\.\w+)(.+)"""
-    rf"|(.+?)[{_SEPARATORS}]+([^{_SEPARATORS}]+)",
+    rf"""(.+?{_PICTURE_SUFFIX})["']?[{_SEPARATORS}]++(.+)|(.+?)[{_SEPARATORS}]++([^{_SEPARATORS}]++)""",
     re.IGNORECASE,
 )
+# Numbers, further columns and second pictures
+_NO_CLASS_NAME = re.compile(rf"^{_NUMBER.pattern}(\s|$)|[\t,;|]|{_PICTURE_SUFFIX}\b", re.IGNORECASE)
+_LONGEST_LINE = 4096
+
+
+def mentions_pictures(path: Path) -> bool:
+    """Whether a text file starts like a list of pictures, and not like a log or a read-me."""
+    with reading(path), path.open("rb") as file:
+        return bool(re.search(_PICTURE_SUFFIX.encode(), file.read(_LONGEST_LINE), re.IGNORECASE))
 
 
 def _parse_list(path: Path) -> list[tuple[int, str, str]]:
@@ -163,7 +173,7 @@ def _parse_list(path: Path) -> list[tuple[int, str, str]]:
     for line_number, line in read_lines(path):
         if not (line := line.strip(_SEPARATORS)) or line.startswith("# "):
             continue
-        if not (match := _LIST_LINE.fullmatch(line)):
+        if len(line) > _LONGEST_LINE or not (match := _LIST_LINE.fullmatch(line)):
             raise DataError(
                 f"{path}:{line_number}: expected a picture's path and a label, got {line[:200]!r}."
             )
@@ -183,7 +193,7 @@ def _parse_list(path: Path) -> list[tuple[int, str, str]]:
 def _number_labels(
     path: Path, rows: Sequence[tuple[int, str, str]], class_names: Sequence[str] | None
 ) -> tuple[list[int], Sequence[str] | None]:
-    if not any(_NUMBER.match(label) and not re.search(r"[^\W\de]", label) for _, _, label in rows):
+    if not any(_NO_CLASS_NAME.search(label) for _, _, label in rows):
         found = dict.fromkeys(label for _, _, label in rows)
         class_names = sorted({_composed(name) for name in found}) if class_names is None else class_names
         numbers = _number_classes(found, class_names, path)
