@@ -6,6 +6,7 @@ import operator
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from trivet.errors import SettingError, ShapeError
@@ -133,6 +134,10 @@ class Block:
         if variable is None:
             if min(shape, default=1) < 1:
                 raise ShapeError(f"its {name} would have shape {shape}, which holds nothing")
+            if isinstance(init, type) or not (callable(init) or isinstance(init, Real | None)):
+                raise SettingError(
+                    f"its {name} needs a number or an initializer, such as nn.init.He(); got {init!r}"
+                )
             variable = scope.declare(self, name, shape, default_for(shape) if init is None else init)
             variable.trainable = trainable
             for path, patterns, frozen in self._status.freezes:

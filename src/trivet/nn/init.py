@@ -106,4 +106,4 @@ def initial_value(initializer: Initializer, shape: Shape, seed: int, path: str) 
     if not callable(initializer):
         return np.full(shape, initializer, np.float32)
     generator = np.random.default_rng([int.from_bytes(path.encode()), len(path), seed])
-    return np.require(initializer(shape, generator), np.float32, "CWO")
+    return np.require(initializer(shape, generator), np.float32, ["C", "W", "O"])

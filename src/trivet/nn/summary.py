@@ -73,7 +73,7 @@ def summarize(
             flops[node.origin.path] += work if fixed else work // batch
             for operand in counted.intersection(node.inputs):  # a shared one counts where it is first used
                 sizes[node.origin.path] += operand.size
-                counted.remove(operand)  # type: ignore[arg-type]
+                counted.remove(operand)
     rows = (
         Row(path, call.type, call.outputs[0].shape, sizes[path], flops[path])
         for path, call in calls.items()

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from trivet import models
+from trivet.errors import SettingError
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "parameters"),
+    [
+        ("mlp", (1, 28, 28), 109_386),
+        ("lenet", (1, 28, 28), 431_080),
+        ("cifar_quick", (3, 32, 32), 145_578),
+        ("resnet20", (3, 32, 32), 272_474),
+        ("mobilenet", (3, 96, 96), 823_722),
+    ],
+)
+def test_parameter_counts(name, shape, parameters):
+    assert models.BY_NAME[name]().summary(np.zeros((1, *shape))).parameters == parameters
+
+
+@pytest.mark.parametrize("name", models.BY_NAME)
+@pytest.mark.parametrize("shape", [(1, 14, 14), (4, 21, 30)])
+def test_any_size_and_channel_count(name, shape):
+    model = models.BY_NAME[name](classes=7)
+    scores = model(np.random.default_rng(0).normal(size=(2, *shape)))
+    assert scores.shape == (2, 7)
+    assert np.isfinite(scores).all()
+    assert model[-1] is model.head
+
+
+def test_a_bad_class_count_is_named():
+    with pytest.raises(SettingError, match="classes must be a whole number of at least 1, got 0"):
+        models.lenet(0)
