@@ -1,0 +1,194 @@
+"""From what users give (arrays, lists, tuples, dicts, data sets) to the named arrays that programs take."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from trivet.data import Dataset
+from trivet.errors import DataError, SettingError
+from trivet.graph import Array
+from trivet.graph.ops import IndexRangeError
+
+Batch: TypeAlias = tuple[Any, Any]
+"""(inputs, targets): each an array, or a tuple or dict of arrays. Targets may be None."""
+
+
+def map_named(function: Callable[[str, Any], Any], value: Any, name: str) -> Any:
+    """`value` with each leaf replaced by `function(its name, leaf)`. A list is a leaf: an array."""
+    if isinstance(value, Mapping):
+        return {key: map_named(function, each, f"{name}[{key!r}]") for key, each in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map_named(function, each, f"{name}[{place}]") for place, each in enumerate(value))
+    return None if value is None else function(name, value)
+
+
+def leaves(value: Any, name: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    map_named(found.__setitem__, value, name)
+    return found
+
+
+def as_array(name: str, value: Any) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise DataError(
+            f"{name} is not one array: its samples differ in shape. Pad or resize them."
+        ) from error
+    if array.dtype.kind not in "fiub":
+        raise DataError(
+            f"{name} must hold numbers, but is {type(value).__name__} with {array.dtype} values. "
+            "Give an array, or a tuple or dict of arrays."
+        )
+    return array
+
+
+def named_arrays(x: Any, y: Any) -> dict[str, Array]:
+    """A batch's arrays, inputs first, by names such as "x", "x['mask']" and "y"."""
+    if type(x) is np.ndarray and type(y) is np.ndarray:  # the usual case, which every microsecond counts in
+        return {"x": x, "y": y}
+    return {name: as_array(name, leaf) for name, leaf in (leaves(x, "x") | leaves(y, "y")).items()}
+
+
+def count_samples(arrays: Mapping[str, Array]) -> int:
+    """The length of the first input."""
+    name, first = next(iter(arrays.items()), ("", None))
+    if first is None or first.ndim == 0 or not name.startswith("x"):
+        raise DataError("The inputs must be a batch: an array with one row for each sample.")
+    if len(first) == 0:
+        raise DataError(f"The batch is empty: {name} has shape {first.shape}.")
+    return len(first)
+
+
+def arguments(x: Any) -> tuple[Any, ...]:
+    """A tuple of inputs is spread over the model's arguments."""
+    return x if isinstance(x, tuple) else (x,)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A data set, with the part that each column plays. One name gives an array, and several give a dict."""
+
+    data: Dataset
+    inputs: str | Sequence[str]
+    targets: str | Sequence[str] | None = None
+
+
+Data: TypeAlias = Dataset | Columns | Iterable[Any]
+
+
+class Feed:
+    """Batches from a data set, or from any iterable of (inputs, targets), starting at any position."""
+
+    def __init__(self, data: Data, seed: int, what: str) -> None:
+        self.what, self._seed = what, seed
+        self.source: Iterable[Any] = data.data if isinstance(data, Columns) else data
+        self.dataset = self.source if isinstance(self.source, Dataset) else None
+        self._split: Callable[[Any], Batch] = self._as_pair
+        self._peeked: tuple[int, Batch, Generator[Batch, None, None]] | None = None
+        if self.dataset is not None:
+            if not self.dataset.is_batched:
+                raise DataError(f"The {what} is not batched. End its pipeline with .batch(32), say.")
+            self._split = _splitter(data, self.dataset.column_names)
+        elif _is_raw(self.source):
+            raise DataError(
+                f"The {what} must be a batched data set or an iterable of (inputs, targets) batches, got "
+                f"{type(data).__name__}. For arrays, use trivet.data.NumpySlicesDataset((x, y)).batch(32)."
+            )
+        try:
+            self.length: int | None = len(self.source)  # type: ignore[arg-type]
+        except TypeError:
+            self.length = None
+        self.is_endless = self.dataset is not None and self.dataset.is_endless
+
+    def describe(self) -> dict[str, Any]:
+        return self.dataset.describe() if self.dataset is not None else {"batches": self.length}
+
+    def first(self, epoch: int) -> Batch:
+        """An epoch's first batch. It is not lost to `batches`, even if the source can be read only once."""
+        rest = self.batches(epoch, 0)
+        self._peeked = epoch, next(rest), rest
+        return self._peeked[1]
+
+    def batches(self, epoch: int, start: int) -> Generator[Batch, None, None]:
+        peeked, self._peeked = self._peeked, None
+        if peeked and (isinstance(self.source, Iterator) or (peeked[0], 0) == (epoch, start)):
+            with closing(peeked[2]) as rest:
+                yield from itertools.islice(itertools.chain([peeked[1]], rest), start, None)
+            return
+        del peeked
+        batch = None
+        if self.dataset is None:
+            for batch in map(self._split, itertools.islice(self.source, start, None)):
+                yield batch
+        else:
+            with closing(self.dataset.iterate(seed=self._seed, epoch=epoch, start=start)) as items:
+                for batch in map(self._split, items):
+                    yield batch
+        if batch is None and start == 0:
+            cure = "If it drops its remainder, use a batch size no larger than the number of samples"
+            if isinstance(self.source, Iterator):
+                cure = "An iterator can be read only once: give a list or a data set instead"
+            raise DataError(f"The {self.what} has no batches. {cure}.")
+
+    def close(self) -> None:
+        if self._peeked:
+            self._peeked[2].close()
+
+    def blame(self, error: IndexRangeError, epoch: int, batch: int) -> DataError:
+        """The error for a label or index out of range in that batch, naming the sample as its source does."""
+        if self.dataset is None:
+            culprit = f"sample {error.sample} of batch {batch}"
+        else:
+            culprit = self.dataset.culprit(error.sample, seed=self._seed, epoch=epoch, start=batch)
+        return DataError(error.describe(f"In the {self.what}, {culprit}"))
+
+    def _as_pair(self, item: Any) -> Batch:
+        if not isinstance(item, tuple | list):
+            return item, None
+        if len(item) not in (1, 2):
+            raise DataError(
+                f"A batch of the {self.what} must be (inputs, targets), but has {len(item)} parts. "
+                "Put several inputs or targets into a tuple or dict."
+            )
+        return item[0], item[1] if len(item) == 2 else None
+
+
+def _is_raw(data: Any) -> bool:
+    """Whether this is something else than a series of batches, such as a path or a pair of arrays."""
+    if isinstance(data, tuple | list) and any(isinstance(each, np.ndarray) for each in data[:1]):
+        return isinstance(data, tuple) or len({np.ndim(each) for each in data[:2]}) > 1
+    return isinstance(data, np.ndarray | Mapping | str) or not isinstance(data, Iterable)
+
+
+def _splitter(data: Data, columns: Sequence[str]) -> Callable[[Any], Batch]:
+    """Unless `Columns` says otherwise, the target is the column "label" or else the last of several."""
+    if isinstance(data, Columns):
+        inputs, targets = _picker(data.inputs, columns), _picker(data.targets, columns)
+        return lambda item: (inputs(item), targets(item))
+    if len(columns) == 1:
+        return lambda item: (item[0], None)
+    target = columns.index("label") if "label" in columns else len(columns) - 1
+    others = operator.itemgetter(*(place for place in range(len(columns)) if place != target))
+    return lambda item: (others(item), item[target])
+
+
+def _picker(names: str | Sequence[str] | None, columns: Sequence[str]) -> Callable[[Any], Any]:
+    if names is None:
+        return lambda item: None
+    for name in [names] if isinstance(names, str) else names:
+        if name not in columns:
+            raise SettingError(
+                f"There is no column {name!r}. The columns are {', '.join(map(repr, columns))}."
+            )
+    if isinstance(names, str):
+        return operator.itemgetter(columns.index(names))
+    places = {name: columns.index(name) for name in names}
+    return lambda item: {name: item[place] for name, place in places.items()}

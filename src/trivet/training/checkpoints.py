@@ -1,0 +1,132 @@
+"""Checkpoints: a saved model, plus everything else that decides how its run goes on."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trivet.errors import FormatError, SettingError
+from trivet.graph import Array
+from trivet.training.files import NewerFormatError, read_container, write_container, writing
+from trivet.training.folder import RunFolder
+from trivet.training.listeners import Listener
+from trivet.training.run import Run, under
+from trivet.training.saving import TRAINING, Model, Snapshot
+from trivet.training.settings import differences
+from trivet.training.stepper import Stepper
+
+_log = logging.getLogger("trivet")
+
+# With another value for one of these settings, the saved state would mean something else.
+_BINDING = ("model", "data", "loss", "metrics", "optimizer_rule", "seed", "accumulate")
+# These may change on purpose, such as to lower the rate. The run then says so.
+_NOTEWORTHY = ("optimizer", "frozen", "validation")
+_DIFFERENCES_SHOWN = 6
+
+
+class Checkpoint(NamedTuple):
+    path: Path
+    content: dict[str, Any]
+    arrays: dict[str, Array]
+
+
+def newest_checkpoint(folder: RunFolder) -> Checkpoint | None:
+    """The newest sound checkpoint, or None if there are none at all. Damaged ones are named in warnings."""
+    faults = []
+    for path in folder.checkpoints():
+        try:
+            content, arrays = read_container(path)
+            if "training" not in content:
+                raise FormatError(f"{path} is a saved model, not a checkpoint.")
+        except NewerFormatError:
+            raise
+        except FormatError as error:
+            faults.append(str(error))
+            continue
+        for fault in faults:
+            _log.warning("%s Using %s instead.", fault, path.name)
+        return Checkpoint(path, content, arrays)
+    if faults:
+        raise FormatError("\n".join([f"{folder.path} has no sound checkpoint:", *faults]))
+    return None
+
+
+class Checkpointer:
+    """Writes one run's checkpoints, and puts the run back to one."""
+
+    def __init__(
+        self, folder: RunFolder, model: Snapshot, run: Run, stepper: Stepper, listeners: Sequence[Listener]
+    ) -> None:
+        self._folder, self._model, self._run, self._stepper = folder, model, run, stepper
+        # By class and rank within it, so that adding a listener does not shift the others' state.
+        ranks: Counter[str] = Counter()
+        self._listeners = {}
+        for listener in listeners:
+            kind = type(listener).__name__
+            self._listeners[f"{kind}/{ranks[kind]}"] = listener
+            ranks[kind] += 1
+
+    def write_latest(self, keep: int) -> None:
+        path = self._folder.checkpoint(self._run.step)
+        self._write(path)
+        # Later ones can only be damaged files that the resume passed over; they must not push out sound ones.
+        earlier = [each for each in self._folder.numbered_checkpoints() if each.name <= path.name]
+        for old in earlier[keep:]:
+            with writing(old):
+                old.unlink(missing_ok=True)
+
+    def write_best(self) -> None:
+        self._write(self._folder.best)
+
+    def _write(self, path: Path) -> None:
+        content, arrays = self._model.contents()
+        values, run_arrays = self._run.state()
+        variables = self._stepper.objective.model.variables()
+        content["training"] = {
+            "settings": self._run.settings,
+            "run": values,
+            "batches": self._stepper.batches,
+            "frozen": [name for name, variable in variables.items() if variable.frozen],
+            "listeners": {key: listener.state() for key, listener in self._listeners.items()},
+        }
+        arrays |= {f"{TRAINING}run/{name}": array for name, array in run_arrays.items()}
+        arrays |= {f"{TRAINING}optimizer/{name}": each.numpy() for name, each in self._stepper.state.items()}
+        try:
+            write_container(path, content, arrays)
+        except TypeError as error:
+            raise SettingError(f"A listener's state() must return JSON values: {error}.") from error
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        run, saved = self._run, checkpoint.content["training"]
+        self._compare(checkpoint.path, saved["settings"])
+        self._model.graph.load_weights(Model.from_contents(*checkpoint).weights())
+        if saved["settings"]["frozen"] == run.settings["frozen"]:  # a listener may have changed it since
+            for name, variable in self._stepper.objective.model.variables().items():
+                variable.frozen = name in saved["frozen"]
+        run.restore(saved["run"], under(f"{TRAINING}run/", checkpoint.arrays))
+        run.resumed_from = checkpoint.path
+        if any(saved["settings"][length] != run.settings[length] for length in ("epochs", "steps")):
+            run.stop_reason = None  # asked for more, after an early stop
+        self._stepper.restore(run.step, saved["batches"], under(f"{TRAINING}optimizer/", checkpoint.arrays))
+        for key, listener in self._listeners.items():
+            if saved["listeners"].get(key) is not None:
+                listener.restore(saved["listeners"][key])
+
+    def _compare(self, path: Path, saved: dict[str, Any]) -> None:
+        def changes(names: Sequence[str]) -> list[str]:
+            return [
+                line for name in names for line in differences(saved[name], self._run.settings[name], name)
+            ]
+
+        if found := changes(_BINDING):
+            more = [f"and {len(found) - _DIFFERENCES_SHOWN} more"] if found[_DIFFERENCES_SHOWN:] else []
+            lines = "".join(f"\n  {line}" for line in (*found[:_DIFFERENCES_SHOWN], *more))
+            raise SettingError(
+                f"Cannot resume from {path}, which belongs to a different run:{lines}\n"
+                f"Use the settings in {self._folder.settings}, or start a new run in another folder."
+            )
+        for change in changes(_NOTEWORTHY):
+            _log.warning("Resuming with a change: %s.", change)

@@ -1,0 +1,113 @@
+"""Validation sets, and whole passes over data in evaluation mode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from trivet import nn
+from trivet.errors import DataError, SettingError, ShapeError
+from trivet.graph import Array
+from trivet.graph.ops import IndexRangeError
+from trivet.training.batches import Data, Feed, as_array, count_samples, leaves, map_named, named_arrays
+from trivet.training.metrics import Metric
+from trivet.training.objective import Objective, Tally
+from trivet.training.programs import Inference
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """A validation set with its own model or metrics. A model shares weights by sharing blocks."""
+
+    data: Data
+    _: KW_ONLY
+    model: nn.Block | None = None
+    metrics: Sequence[Metric] | None = None
+
+    def objective(self, training: Objective) -> Objective:
+        if self.model is None and self.metrics is None:
+            return training
+        return Objective(
+            training.model if self.model is None else self.model,
+            training.loss,
+            training.metrics if self.metrics is None else tuple(self.metrics),
+        )
+
+
+def finite_feed(data: Data, seed: int, what: str) -> Feed:
+    feed = Feed(data, seed, what)
+    if feed.is_endless:
+        raise SettingError(f"The {what} repeats for ever. Limit it with take(), or drop its repeat().")
+    return feed
+
+
+def evaluate(inference: Inference, feed: Feed, between_batches: Callable[[], None] = lambda: None) -> Tally:
+    """One pass, always over the feed's epoch 0, so that results can be compared."""
+    tally = None
+    with closing(feed.batches(0, 0)) as batches:
+        for number, (x, y) in enumerate(batches):
+            try:
+                compiled, totals = inference.measure(x, y)
+            except IndexRangeError as error:
+                raise feed.blame(error, 0, number) from None
+            tally = tally or Tally(compiled.figures)
+            tally.add(totals, compiled.samples)
+            between_batches()
+    assert tally is not None  # a feed refuses to be empty
+    return tally
+
+
+def predict_feed(inference: Inference, feed: Feed) -> Any:
+    outputs = []
+    with closing(feed.batches(0, 0)) as batches:
+        for number, (x, _) in enumerate(batches):
+            try:
+                outputs.append(inference.predict(x))
+            except IndexRangeError as error:
+                raise feed.blame(error, 0, number) from None
+    return _joined(outputs)
+
+
+def predict_arrays(inference: Inference, x: Any, batch_size: int) -> Any:
+    """Outputs for any number of samples, in batches of bounded size."""
+    x = map_named(as_array, x, "x")
+    samples = count_samples(named_arrays(x, None))
+    model = inference.objective.model
+    fixed = model.fixed_batch if isinstance(model, nn.GraphBlock) else None
+    size = fixed or min(batch_size, samples)
+
+    def piece(start: int) -> Any:
+        wanted = min(size, samples - start)
+        # A graph that fixes its batch size gets the last sample repeated as padding.
+        rows = np.minimum(np.arange(start, start + (fixed or wanted)), samples - 1)
+        try:
+            outputs = inference.predict(
+                map_named(lambda _, a: a[rows] if a.shape[:1] == (samples,) else a, x, "x")
+            )
+        except IndexRangeError as error:
+            raise DataError(error.describe(f"Sample {start + error.sample}")) from None
+        return map_named(lambda _, a: a[:wanted] if a.shape[:1] == (fixed,) else a, outputs, "output")
+
+    return _joined([piece(start) for start in range(0, samples, size)])
+
+
+def _joined(batches: list[Any]) -> Any:
+    """The outputs of several batches as one, in their structure."""
+    flat = [leaves(outputs, "output") for outputs in batches]
+
+    def join(name: str, first: Array) -> Array:
+        if len(flat) == 1:
+            return first
+        try:
+            return np.concatenate([each[name] for each in flat])
+        except ValueError as error:
+            raise ShapeError(
+                f"The model's {name} has no row for each sample, so its batches cannot be joined: {error}. "
+                "Predict one batch at a time."
+            ) from None
+
+    return map_named(join, batches[0], "output")

@@ -1,0 +1,100 @@
+"""A run's folder: its lock, settings, metrics and the names of its files."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from trivet.errors import ResourceError, SettingError
+from trivet.training.files import UNFINISHED, write_atomically, writing
+
+
+class RunFolder:
+    """Within a `with` block the folder exists, is writable, and belongs to this run alone."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model = path / "model.safetensors"
+        self.metrics = path / "metrics.jsonl"
+        self.settings = path / "settings.json"
+        self.report = path / "report.html"
+        self.best = path / "checkpoints" / "best.safetensors"
+
+    def __enter__(self) -> Self:
+        with writing(self.path):
+            self.best.parent.mkdir(parents=True, exist_ok=True)
+            self._lock = (self.path / ".lock").open("w")
+        try:
+            self._claim()
+        except BaseException:
+            self._lock.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        fcntl.flock(self._lock, fcntl.LOCK_UN)  # closing would not do: a forked child may share the file
+        self._lock.close()
+
+    def _claim(self) -> None:
+        with writing(self.path):
+            try:
+                # The kernel drops this lock when the process dies, so it is never stale.
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ResourceError(
+                    f"Another run is writing to {self.path}. Wait for it to end, or choose another folder."
+                ) from None
+            for folder in self.path, self.best.parent:
+                (folder / UNFINISHED.replace("*", "probe")).touch()  # fail now, not after an epoch
+                for leftover in folder.glob(UNFINISHED):
+                    leftover.unlink()
+
+    def checkpoint(self, step: int) -> Path:
+        return self.best.with_name(f"step-{step:09d}.safetensors")
+
+    def numbered_checkpoints(self) -> list[Path]:
+        """Newest first."""
+        steps = {
+            path: int(match[1])
+            for path in self.best.parent.glob("step-*")
+            if (match := re.fullmatch(r"step-([0-9]+)\.safetensors", path.name))
+        }
+        return sorted(steps, key=steps.__getitem__, reverse=True)
+
+    def checkpoints(self) -> list[Path]:
+        """In the order in which to try them."""
+        return [*self.numbered_checkpoints(), *([self.best] if self.best.exists() else [])]
+
+    def require_unused(self) -> None:
+        """A run that saved nothing has no claim to its folder."""
+        if self.model.exists() or self.checkpoints():
+            raise SettingError(
+                f"{self.path} already holds a run. Choose another folder, continue the run with --resume "
+                "(resume=True), or replace it with --overwrite (overwrite=True)."
+            )
+
+    def clear(self) -> None:
+        """Remove an earlier run's files, and no others."""
+        with writing(self.path):
+            for path in self.model, self.report, *self.checkpoints():
+                path.unlink(missing_ok=True)
+
+    def begin(self, settings: Mapping[str, Any], history: Iterable[Mapping[str, float]]) -> None:
+        """Lines of metrics.jsonl that were written after the checkpoint being resumed are dropped here."""
+        write_atomically(self.settings, (json.dumps(settings, indent=2, ensure_ascii=False) + "\n").encode())
+        write_atomically(self.metrics, b"".join(map(_line, history)))
+
+    def append(self, results: Mapping[str, float]) -> None:
+        with writing(self.metrics), self.metrics.open("ab") as file:
+            file.write(_line(results))
+
+
+def _line(results: Mapping[str, float]) -> bytes:
+    """JSON has no NaN or infinity, so they become null."""
+    values = {name: value if math.isfinite(value) else None for name, value in results.items()}
+    return (json.dumps(values) + "\n").encode()

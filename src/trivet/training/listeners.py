@@ -1,0 +1,98 @@
+"""Listeners: code that `fit` calls as a run goes on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from trivet.settings import number, whole
+from trivet.training.run import Run
+
+
+class Listener:
+    """Override the hooks you need. Each may read `run`, use `run.trainer`, or call `run.stop`."""
+
+    def on_start(self, run: Run) -> None:
+        """The model is built, and a resumed run is restored."""
+
+    def on_step(self, run: Run) -> None:
+        """The optimizer has made an update."""
+
+    def on_results(self, run: Run, results: Mapping[str, float]) -> None:
+        """An epoch, or `validate_every` steps, has been evaluated. `results` is the end of `run.history`."""
+
+    def on_end(self, run: Run) -> None:
+        """The run is complete and saved. Not called after an error or a signal."""
+
+    def close(self) -> None:
+        """`fit` is leaving, for whatever reason: release what `on_start` took."""
+
+    def state(self) -> Any:
+        """What a checkpoint must keep of this listener, as JSON values."""
+
+    def restore(self, state: Any) -> None:
+        """Take back what `state` returned. Called before `on_start`."""
+
+
+class EarlyStopping(Listener):
+    """Stops once `patience` evaluations in a row have not improved `figure` by more than `min_delta`.
+
+    The figure defaults to the first validation set's loss.
+    """
+
+    def __init__(self, figure: str | None = None, *, patience: int = 3, min_delta: float = 0.0) -> None:
+        self.figure = figure
+        self.patience = whole("patience", patience)
+        self.min_delta = number("min_delta", min_delta)
+
+    def on_results(self, run: Run, results: Mapping[str, float]) -> None:
+        best = run.best(self.figure, margin=self.min_delta)
+        since = len(run.history) - (0 if best is None else best + 1)
+        if since >= self.patience:
+            run.stop(f"{self.figure or run.watched} has not improved in the last {since} evaluation(s)")
+
+
+class StopOnDivergence(Listener):
+    """Stops once the smoothed loss is above `factor` times the first step's.
+
+    A loss that is not finite needs no listener: it always raises DivergenceError.
+    """
+
+    def __init__(self, factor: float = 4.0) -> None:
+        self.factor = number("factor", factor, low=1)
+        self._first: float | None = None
+
+    def on_step(self, run: Run) -> None:
+        if self._first is None:
+            self._first = run.loss
+        # Measured as a rise, which also serves a loss that can be negative.
+        if run.loss - self._first > (self.factor - 1) * (abs(self._first) or math.inf):
+            run.stop(
+                f"the loss has diverged, from {self._first:.4g} to {run.loss:.4g} at step {run.step:,}; "
+                "try a lower learning rate"
+            )
+
+    def close(self) -> None:
+        self._first = None
+
+    def state(self) -> float | None:
+        return self._first
+
+    def restore(self, state: float | None) -> None:
+        self._first = state
+
+
+class Timings(Listener):
+    """At the end, prints the median and 90th percentile of the times for data, a step and an epoch."""
+
+    def on_end(self, run: Run) -> None:
+        for part, (p50, p90) in run.timings().items():
+            print(f"{part:<5}  P50 {format_seconds(p50):>8}  P90 {format_seconds(p90):>8}")
+
+
+def format_seconds(seconds: float) -> str:
+    for unit, size in ("us", 1e-6), ("ms", 1e-3), ("s", 1.0):
+        if seconds < 999.5 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds:,.0f} s"

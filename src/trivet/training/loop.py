@@ -1,0 +1,211 @@
+"""The loop behind `fit`. Every decision follows from the `Run`, so a restored run decides the same."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from trivet.errors import DivergenceError, SettingError
+from trivet.graph.ops import IndexRangeError
+from trivet.training.batches import Feed
+from trivet.training.checkpoints import Checkpointer, newest_checkpoint
+from trivet.training.evaluation import evaluate
+from trivet.training.folder import RunFolder
+from trivet.training.listeners import Listener
+from trivet.training.programs import Inference
+from trivet.training.run import Run
+from trivet.training.saving import Snapshot
+from trivet.training.settings import FitOptions
+from trivet.training.signals import HeldSignals
+from trivet.training.stepper import Stepper
+
+_log = logging.getLogger("trivet")
+
+
+class _Interrupted(Exception):
+    """A signal has arrived, and the run is at a point that a checkpoint can describe."""
+
+
+class Loop:
+    def __init__(
+        self,
+        run: Run,
+        options: FitOptions,
+        stepper: Stepper,
+        feed: Feed,
+        validation: Mapping[str, tuple[Inference, Feed]],
+        listeners: Sequence[Listener],
+        saving: tuple[RunFolder, Snapshot] | None,
+    ) -> None:
+        self._run, self._options, self._stepper = run, options, stepper
+        self._feed, self._validation, self._listeners = feed, validation, listeners
+        self._folder = saving[0] if saving else None
+        self._model = saving[1] if saving else None
+        self._checkpointer = Checkpointer(*saving, run, stepper, listeners) if saving else None
+        self._on_step = [each.on_step for each in listeners if type(each).on_step is not Listener.on_step]
+        self._signals = HeldSignals()
+        self._saved: object = None  # the moment of the latest checkpoint
+
+    def execute(self) -> None:
+        run = self._run
+        self._begin()
+        with self._signals, ExitStack() as listening:
+            for listener in self._listeners:
+                listening.callback(listener.close)
+                listener.on_start(run)
+            try:
+                self._train()
+            except _Interrupted:
+                listening.close()
+                self._checkpoint()
+                if self._folder:
+                    path = self._folder.checkpoint(run.step)
+                    _log.warning("Interrupted after step %d. Saved %s, to resume from.", run.step, path)
+                run.stop("interrupted by a signal")
+                return
+            self._finish()
+
+    def _begin(self) -> None:
+        run, options, folder = self._run, self._options, self._folder
+        if folder and self._checkpointer:
+            if checkpoint := newest_checkpoint(folder) if options.resume else None:
+                self._checkpointer.restore(checkpoint)
+            elif options.resume and folder.model.exists():
+                raise SettingError(
+                    f"{folder.path} has no checkpoints to resume from. To train its model further, "
+                    "load it and start a new run in another folder."
+                )
+            else:
+                folder.clear()
+            folder.begin(run.settings, run.history)
+        if options.steps:
+            run.last_step = run.first_step + options.steps
+        elif options.epochs:
+            run.last_epoch = run.first_epoch + options.epochs
+            if run.batches_per_epoch:
+                per_epoch = math.ceil(run.batches_per_epoch / self._stepper.accumulate)
+                run.last_step = run.first_step + options.epochs * per_epoch
+        self._stepper.total_steps = run.last_step
+
+    def _train(self) -> None:
+        run, every = self._run, self._options.validate_every
+        if (run.step % every if every else run.position.batch) == 0:
+            self._record()  # still due, if a signal came during the evaluation
+        while not self._is_over():
+            started = perf_counter()
+            if self._train_epoch():
+                run.times["epoch"].append(perf_counter() - started)
+                run.position.epoch += 1
+                run.position.batch = 0
+            if not every and run.position.batch == 0:
+                self._record()
+        self._record()
+
+    def _is_over(self) -> bool:
+        run = self._run
+        if run.stop_reason is not None:
+            return True
+        if run.last_epoch is not None:
+            return run.position.epoch >= run.last_epoch
+        return run.last_step is not None and run.step >= run.last_step
+
+    def _train_epoch(self) -> bool:
+        """Go on to the end of the epoch or of the run, and return whether the epoch has ended."""
+        run, stepper, position, length = self._run, self._stepper, self._run.position, self._feed.length
+        data_times, step_times = run.times["data"], run.times["step"]
+        with closing(self._feed.batches(position.epoch, position.batch)) as batches:
+            asked = perf_counter()
+            for x, y in batches:
+                got = perf_counter()
+                try:
+                    totals = stepper.take(x, y)
+                except IndexRangeError as error:
+                    raise self._feed.blame(error, position.epoch, position.batch) from None
+                done = perf_counter()
+                position.batch += 1
+                run.tally.add(totals, stepper.samples)
+                run.recent_losses.append(totals.item(0))
+                run.seconds += done - asked
+                data_times.append(got - asked)
+                step_times.append(done - got)
+                if not stepper.pending:
+                    self._after_step()
+                    if self._is_over():
+                        return position.batch == length
+                asked = perf_counter()
+        if stepper.pending:
+            stepper.apply_pending()
+            self._after_step()
+        return True
+
+    def _after_step(self) -> None:
+        run, options = self._run, self._options
+        run.step, run.lr = self._stepper.steps, self._stepper.lr
+        if run.step % run.curve_stride == 0:
+            run.extend_curve()
+        for on_step in self._on_step:
+            on_step(run)
+        if options.validate_every and run.step % options.validate_every == 0:
+            self._record()
+        if options.checkpoint_every and run.step % options.checkpoint_every == 0:
+            self._checkpoint()
+        self._heed_signals()
+
+    def _heed_signals(self) -> None:
+        if self._signals.caught:
+            raise _Interrupted
+
+    def _record(self) -> None:
+        """Evaluate, and close the entry of `history` for the batches since the last one."""
+        run = self._run
+        if not run.tally.samples:
+            return
+        self._require_finite_weights()
+        results: dict[str, Any] = {"epoch": run.epoch, "step": run.step, **run.tally.results()}
+        for name, (inference, feed) in self._validation.items():
+            measured = evaluate(inference, feed, self._heed_signals).results()
+            results |= {f"{name}_{figure}": value for figure, value in measured.items()}
+        results |= {"lr": run.lr, "images_per_s": run.images_per_s}
+        run.arrays = {name: value for name, value in results.items() if np.ndim(value)}
+        run.history.append({name: value for name, value in results.items() if name not in run.arrays})
+        run.tally.clear()
+        run.seconds = 0.0
+        if self._folder:
+            self._folder.append(run.history[-1])
+        for listener in self._listeners:
+            listener.on_results(run, run.history[-1])
+        # The best is written first: if the power fails between the two, the resumed run writes both again.
+        if self._checkpointer and run.best(self._options.keep_best) == len(run.history) - 1:
+            self._checkpointer.write_best()
+        if not self._options.checkpoint_every:
+            self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        run = self._run
+        moment = run.step, run.position.epoch, len(run.history)
+        if self._checkpointer and moment != self._saved:
+            self._require_finite_weights()
+            self._checkpointer.write_latest(self._options.keep_last)
+            self._saved = moment
+
+    def _require_finite_weights(self) -> None:
+        """A finite loss can still have a gradient that is not. Such weights must not replace sound files."""
+        for name, variable in self._stepper.objective.model.variables().items():
+            if not np.isfinite(variable.value).all():
+                raise DivergenceError(
+                    f"After step {self._run.step:,}, {name} is no longer finite. Try a lower learning rate, "
+                    "and look for a sqrt, log or division at 0."
+                )
+
+    def _finish(self) -> None:
+        self._checkpoint()
+        if self._folder and self._model:
+            self._model.save(self._folder.model)
+        for listener in self._listeners:
+            listener.on_end(self._run)

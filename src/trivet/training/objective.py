@@ -1,0 +1,149 @@
+"""A model with its loss and metrics: their graph for one batch, and their sums over many."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from trivet import nn
+from trivet.errors import DataError, SettingError, ShapeError
+from trivet.graph import Array, Shape, Tensor, ops, originating, tensor
+from trivet.graph.shapes import FLOAT
+from trivet.training.batches import arguments
+from trivet.training.metrics import Metric
+
+LossFunction: TypeAlias = Callable[[Any, Any], Tensor]
+_RESERVED = ("epoch", "step", "loss", "lr", "images_per_s")
+
+
+class Figure(NamedTuple):
+    """One result's share of a batch's totals."""
+
+    name: str
+    shape: Shape
+    result: Callable[[Array], float | Array]
+
+
+class Measured(NamedTuple):
+    loss: Tensor
+    weight: Tensor
+    """The denominator of the loss's mean."""
+    totals: Tensor
+    """One vector, so that a step has one output: the loss, then the sums of each figure."""
+    figures: tuple[Figure, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    model: nn.Block
+    loss: LossFunction | None
+    metrics: Sequence[Metric]
+
+    def __post_init__(self) -> None:
+        require_instance("The model", self.model, nn.Block, "nn.Sequential(...)")
+        if isinstance(self.loss, type) or not (self.loss is None or callable(self.loss)):
+            raise SettingError(
+                "The loss must be an object such as nn.CrossEntropy(), a function, or None, "
+                f"got {self.loss!r}."
+            )
+        taken = set(_RESERVED)
+        for metric in self.metrics:
+            require_instance("A metric", metric, Metric, "trivet.Accuracy()")
+            if metric.name in taken:
+                raise SettingError(f"The name {metric.name!r} is taken. Give the metric another with name=.")
+            taken.add(metric.name)
+
+    def model_arguments(self, x: Any, y: Any) -> tuple[Any, ...]:
+        """A model that computes its own loss is given the targets too."""
+        return (*arguments(x), y) if self.loss is None and y is not None else arguments(x)
+
+    def measure(self, x: Any, y: Any, samples: int) -> Measured:
+        """Trace one batch, in the mode of the current trace."""
+        if self.loss is not None and y is None:
+            raise DataError("The loss needs targets, but the batch has only inputs.")
+        outputs = self.model(*self.model_arguments(x, y))
+        with originating("loss"):
+            weight = tensor(samples, FLOAT)
+            if self.loss is None:
+                means = _own_figures(outputs)
+            else:
+                means = {"loss": _one_number(self.loss(outputs, y), "The loss")}
+                if isinstance(self.loss, nn.Loss):
+                    weight = tensor(self.loss.weight(outputs, y), FLOAT)
+        with originating("metrics"):
+            sums = [ops.stack([mean * weight, weight]) for mean in means.values()]
+            figures = [Figure(name, (2,), _mean) for name in means]
+            for metric in self.metrics:
+                sums.append(metric.measure(outputs, y, getattr(self.loss, "ignore_label", None)))
+                figures.append(Figure(metric.name, sums[-1].shape, metric.result))
+            totals = ops.concat([each.astype(FLOAT).reshape(-1) for each in (means["loss"], *sums)])
+        return Measured(means["loss"], weight, totals, tuple(figures))
+
+    def directions(self, prefix: str = "") -> dict[str, bool]:
+        """Whether higher is better, by figure."""
+        return {f"{prefix}loss": False} | {prefix + each.name: each.higher_is_better for each in self.metrics}
+
+
+def require_instance(what: str, value: object, kind: type, example: str) -> None:
+    if not isinstance(value, kind):
+        raise SettingError(f"{what} must be an object such as {example}, got {value!r:.100}.")
+
+
+def _mean(sums: Array) -> float:
+    return float(sums[0] / sums[1]) if sums[1] else 0.0
+
+
+def _one_number(value: Any, what: str) -> Tensor:
+    if not isinstance(value, Tensor) or value.size != 1:
+        found = f"shape {value.shape}" if isinstance(value, Tensor) else type(value).__name__
+        raise ShapeError(f"{what} must be a tensor with one number, got {found}. Reduce it with .mean().")
+    return value.reshape(()).astype(FLOAT)
+
+
+def _own_figures(outputs: Any) -> dict[str, Tensor]:
+    """With loss=None: the model's loss, and any other single numbers that it returns by name."""
+    if not isinstance(outputs, Mapping):
+        return {"loss": _one_number(outputs, "With loss=None, the model's output")}
+    if "loss" not in outputs:
+        raise SettingError(f"With loss=None the model must return an entry 'loss'. It has {list(outputs)}.")
+    others = {
+        name: value.astype(FLOAT)
+        for name, value in outputs.items()
+        if name not in _RESERVED and isinstance(value, Tensor) and value.shape == ()
+    }
+    return {"loss": _one_number(outputs["loss"], "The model's 'loss'"), **others}
+
+
+class Tally:
+    """The totals of many batches, summed in float64."""
+
+    def __init__(self, figures: Sequence[Figure]) -> None:
+        self._figures = figures
+        self._sums = np.zeros(1 + sum(math.prod(figure.shape) for figure in figures))
+        self.samples = 0
+
+    def add(self, totals: Array, samples: int) -> None:
+        self._sums += totals
+        self.samples += samples
+
+    def clear(self) -> None:
+        self._sums[:] = 0
+        self.samples = 0
+
+    def results(self) -> dict[str, Any]:
+        results, start = {}, 1
+        for name, shape, result in self._figures:
+            end = start + math.prod(shape)
+            value = result(self._sums[start:end].reshape(shape).copy())
+            results[name], start = value if np.ndim(value) else float(value), end
+        return results
+
+    def state(self) -> Array:
+        return np.append(self._sums, self.samples)
+
+    def restore(self, state: Array) -> None:
+        self._sums[:], self.samples = state[:-1], int(state[-1])

@@ -1,0 +1,111 @@
+"""What `fit` prints: a live bar on a terminal, plain lines anywhere else."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from trivet.training.listeners import Listener
+from trivet.training.run import Run
+
+if TYPE_CHECKING:
+    from rich.progress import Progress as Bar
+
+_SECONDS_PER_DRAWING = 0.2
+_SECONDS_PER_LINE = 30.0
+_BOOKKEEPING = ("epoch", "step", "lr", "images_per_s")
+
+
+class Progress(Listener):
+    """Names the hardware, then shows the loss, metrics and speed. `fit` adds one unless `progress=False`."""
+
+    def __init__(self) -> None:
+        self._bar: Bar | None = None
+        self._interval = self._due = 0.0
+
+    def on_start(self, run: Run) -> None:
+        self._say(f"Training with the {run.hardware}")
+        if run.resumed_from:
+            self._say(f"Resuming after step {run.step:,}, from {run.resumed_from}")
+        self._bar = _open_bar() if sys.stdout.isatty() else None
+        self._interval = _SECONDS_PER_DRAWING if self._bar else _SECONDS_PER_LINE
+        self._due = time.monotonic() + self._interval
+
+    def on_step(self, run: Run) -> None:
+        if (now := time.monotonic()) < self._due:
+            return
+        self._due = now + self._interval
+        figures = _figures({**run.tally.results(), "loss": run.loss, "images_per_s": run.images_per_s})
+        if self._bar is None:
+            return self._say(f"{_place(run, with_step=True)}  {figures}")
+        done, total = run.position.batch, run.batches_per_epoch
+        if run.last_epoch is None and run.last_step is not None:
+            done, total = run.step - run.first_step, run.last_step - run.first_step
+        task = self._bar.task_ids[0]
+        if done < self._bar.tasks[0].completed:
+            self._bar.reset(task)  # a new epoch, with its own estimate of the time left
+        self._bar.update(
+            task,
+            description=_place(run),
+            completed=done,
+            total=total,
+            figures=figures,
+            visible=True,
+            refresh=True,
+        )
+
+    def on_results(self, run: Run, results: Mapping[str, float]) -> None:
+        self._say(f"{_place(run, with_step=run.settings['validate_every'] is not None)}  {_figures(results)}")
+        self._due = time.monotonic() + self._interval
+
+    def on_end(self, run: Run) -> None:
+        self.close()
+        if run.stop_reason:
+            self._say(f"Stopped early: {run.stop_reason}")
+        if run.folder:
+            self._say(f"Saved to {run.folder}")
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+    def _say(self, line: str) -> None:
+        if self._bar:
+            self._bar.console.out(line, highlight=False)
+        else:
+            print(line, flush=True)
+
+
+def _open_bar() -> Bar:
+    from rich import progress
+
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(bar_width=None),
+        progress.TimeRemainingColumn(compact=True),
+        progress.TextColumn("{task.fields[figures]}", markup=False),
+        auto_refresh=False,  # a drawing thread would take a core from the engine
+        transient=True,
+    )
+    bar.add_task("", total=None, figures="", visible=False)
+    bar.start()
+    return bar
+
+
+def _place(run: Run, *, with_step: bool = False) -> str:
+    step = f"step {run.step}" + ("" if run.last_step is None else f"/{run.last_step}")
+    if run.last_epoch is None:
+        return step
+    return f"epoch {run.epoch}/{run.last_epoch}" + (f"  {step}" if with_step else "")
+
+
+def _figures(results: Mapping[str, Any]) -> str:
+    shown = [
+        f"{name} {value:.4f}" if 1e-3 <= abs(value) < 1e5 or not value else f"{name} {value:.2e}"
+        for name, value in results.items()
+        if name not in _BOOKKEEPING and isinstance(value, float)
+    ]
+    return "  ".join([*shown, f"{results['images_per_s']:,.0f} images/s"])

@@ -1,0 +1,169 @@
+"""The record of one call of `fit`: what listeners watch, checkpoints keep, and `fit` returns."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from trivet.engines import Hardware
+from trivet.errors import SettingError
+from trivet.graph import Array
+from trivet.training.batches import Data
+from trivet.training.evaluation import Validation
+from trivet.training.objective import Tally
+
+if TYPE_CHECKING:
+    from trivet.training.trainer import Trainer
+
+_CURVE_POINTS = 2048
+_TIMES_KEPT = 8192
+
+
+class Percentiles(NamedTuple):
+    """In seconds."""
+
+    p50: float
+    p90: float
+
+
+@dataclass
+class Position:
+    """Where the data continues: whole epochs behind us, and batches taken from the current one."""
+
+    epoch: int = 0
+    batch: int = 0
+
+
+@dataclass(eq=False, repr=False)
+class Run:
+    """A run so far. After a resume it covers the earlier sittings too.
+
+    Epochs and steps are the trainer's, so a second `fit` counts on from the first.
+    """
+
+    trainer: Trainer
+    hardware: Hardware
+    folder: Path | None
+    data: Data
+    validation: dict[str, Validation]
+    tally: Tally
+    """The training batches since the last entry of `history`."""
+    recent_losses: deque[float]
+    directions: dict[str, bool]
+    """Whether higher is better, for each figure of `history` that is known before it is measured."""
+    position: Position
+    batches_per_epoch: int | None
+    first_epoch: int
+    first_step: int
+    step: int
+    """The optimizer's updates so far."""
+    last_epoch: int | None = None
+    last_step: int | None = None
+    """Where the run will end, if that is known."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """As in settings.json."""
+    lr: float = math.nan
+    seconds: float = 0.0
+    """Spent on the batches in `tally`, waiting for data included."""
+    history: list[dict[str, float]] = field(default_factory=list)
+    """The lines of metrics.jsonl."""
+    arrays: dict[str, Array] = field(default_factory=dict)
+    """The latest results that are not single numbers, such as "val_confusion"."""
+    curve: list[tuple[int, float, float]] = field(default_factory=list)
+    """(step, smoothed loss, learning rate), thinned evenly to at most 2,048 points."""
+    curve_stride: int = 1
+    times: dict[str, deque[float]] = field(
+        default_factory=lambda: {part: deque(maxlen=_TIMES_KEPT) for part in ("data", "step", "epoch")}
+    )
+    """Seconds that the latest batches waited for data and spent in the engine, and that epochs took."""
+    stop_reason: str | None = None
+    resumed_from: Path | None = None
+
+    def __repr__(self) -> str:
+        return f"<Run at step {self.step:,}: {self.history[-1] if self.history else 'no results yet'}>"
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way, or just ended, counting from 1."""
+        return max(self.position.epoch + (self.position.batch > 0), 1)
+
+    @property
+    def loss(self) -> float:
+        """The mean loss of the latest batches, as many as `fit`'s `smoothing`."""
+        return sum(self.recent_losses) / len(self.recent_losses) if self.recent_losses else math.nan
+
+    @property
+    def images_per_s(self) -> float:
+        return self.tally.samples / self.seconds if self.seconds else math.nan
+
+    def stop(self, reason: str) -> None:
+        """End the run after the current step, with the usual evaluation and saving."""
+        self.stop_reason = reason
+
+    def timings(self) -> dict[str, Percentiles]:
+        return {
+            part: Percentiles(*np.percentile(seconds, [50, 90]).tolist())
+            for part, seconds in self.times.items()
+            if seconds
+        }
+
+    @property
+    def watched(self) -> str:
+        """The figure to judge by when none is named: the first validation set's loss, or else the loss."""
+        return next((f"{name}_loss" for name in self.validation), "loss")
+
+    def best(self, figure: str | None = None, *, margin: float = 0.0) -> int | None:
+        """The place in `history` of a figure's best value. A later value must win by more than `margin`."""
+        figure = figure or self.watched
+        if self.history and figure not in self.history[-1]:
+            raise SettingError(f"This run has no figure {figure!r}. It has: {', '.join(self.history[-1])}.")
+        sign = 1 if self.directions.get(figure, "accuracy" in figure) else -1
+        place, record = None, -math.inf
+        for each, entry in enumerate(self.history):
+            if (score := sign * entry.get(figure, math.nan)) > record + margin:
+                place, record = each, score
+        return place
+
+    def extend_curve(self) -> None:
+        self.curve.append((self.step, self.loss, self.lr))
+        if len(self.curve) == _CURVE_POINTS:
+            self.curve_stride *= 2
+            self.curve = [point for point in self.curve if point[0] % self.curve_stride == 0]
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """JSON values and arrays for a checkpoint."""
+        values = {name: getattr(self, name) for name in _SAVED} | {
+            "position": [self.position.epoch, self.position.batch],
+            "recent_losses": list(self.recent_losses),
+        }
+        arrays = {
+            "tally": self.tally.state(),
+            "curve": np.array(self.curve, np.float64).reshape(-1, 3),
+            **{f"times/{part}": np.array(seconds, np.float32) for part, seconds in self.times.items()},
+            **{f"results/{name}": array for name, array in self.arrays.items()},
+        }
+        return values, arrays
+
+    def restore(self, values: dict[str, Any], arrays: dict[str, Array]) -> None:
+        for name in _SAVED:
+            setattr(self, name, values[name])
+        self.position.epoch, self.position.batch = values["position"]
+        self.recent_losses.extend(values["recent_losses"])
+        self.tally.restore(arrays["tally"])
+        self.curve = [(int(step), loss, lr) for step, loss, lr in arrays["curve"].tolist()]
+        for part, seconds in self.times.items():
+            seconds.extend(arrays[f"times/{part}"].tolist())
+        self.arrays = under("results/", arrays)
+
+
+_SAVED = ("first_epoch", "first_step", "step", "lr", "seconds", "history", "curve_stride", "stop_reason")
+
+
+def under(prefix: str, arrays: dict[str, Array]) -> dict[str, Array]:
+    """The arrays whose names start with `prefix`, by the rest of their names."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

@@ -1,0 +1,165 @@
+"""Saved models: a graph and its weights, with the class names and the preprocessing of its pictures."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from trivet import nn
+from trivet.data import prepare_pictures
+from trivet.engines import open_engine
+from trivet.errors import FormatError, SettingError, ShapeError
+from trivet.graph import Array, ops
+from trivet.nn.graph_json import decode
+from trivet.settings import whole
+from trivet.training.evaluation import predict_arrays
+from trivet.training.files import write_container, writing
+from trivet.training.objective import Objective, require_instance
+from trivet.training.programs import Inference
+
+TRAINING = "training/"
+"""The prefix of the arrays that a checkpoint has beyond a model's."""
+_PICTURES_AT_ONCE = 64
+
+
+class Prediction(NamedTuple):
+    name: str
+    probability: float
+
+
+class Model(nn.GraphBlock):
+    """What `trivet.load` returns: a block like any other, which also knows its classes and pictures."""
+
+    class_names: tuple[str, ...] | None = None
+    preprocessing: Sequence[Mapping[str, Any]] = ()
+    """What was done to the pictures in validation. Only `classify` applies it."""
+
+    @classmethod
+    def from_contents(cls, path: Path, content: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
+        """From what `read_container` found in the file at `path`."""
+        names, steps = content.get("class_names"), content.get("preprocessing")
+        try:
+            if not (names is None or _is_list_of(str, names)) or not _is_list_of(dict, steps):
+                raise FormatError("its class names or preprocessing are malformed")
+            own = {name: array for name, array in arrays.items() if not name.startswith(TRAINING)}
+            model = cls(decode(content.get("graph"), own))
+        except FormatError as error:
+            raise FormatError(f"Cannot load {path}: {error}") from error
+        model.class_names, model.preprocessing = None if names is None else tuple(names), steps or ()
+        return model
+
+    def with_head(self, classes: int, *, seed: int = 0) -> Model:
+        """With a fresh last layer for `classes` classes, whose names the next `fit` supplies."""
+        model = Model(super().with_head(classes, seed=seed)._graph)
+        model.preprocessing = self.preprocessing
+        return model
+
+    def classify(self, pictures: Iterable[Any], *, top: int = 5) -> list[list[Prediction]]:
+        """For each raw picture (a path, Pillow image or array), its `top` likeliest classes, best first."""
+        top = whole("top", top)
+        if len(self.input_shapes) != 1:
+            raise ShapeError(f"classify needs a model with one input, but this has {len(self.input_shapes)}.")
+        batch = prepare_pictures(pictures, self.preprocessing, self.input_shapes[0][1:])
+        if not len(batch):
+            return []
+        engine = open_engine()
+        try:
+            scores = predict_arrays(Inference(Objective(self, None, ()), engine, 0), batch, _PICTURES_AT_ONCE)
+        finally:
+            engine.close()
+        probabilities = _probabilities(scores)
+        names = self.class_names or ()
+        return [
+            [
+                Prediction(names[label] if label < len(names) else str(label), float(row[label]))
+                for label in np.argsort(-row, kind="stable")[:top]
+            ]
+            for row in probabilities
+        ]
+
+
+def _is_list_of(kind: type, values: Any) -> bool:
+    return isinstance(values, list) and all(isinstance(value, kind) for value in values)
+
+
+def _probabilities(scores: Any) -> Array:
+    """(N, C) from logits, from a model that ends in softmax, or from the one logit of a yes-or-no model."""
+    if not isinstance(scores, np.ndarray) or scores.ndim == 0 or any(size != 1 for size in scores.shape[2:]):
+        found = f"shape {scores.shape}" if isinstance(scores, np.ndarray) else "several outputs"
+        raise ShapeError(f"classify needs one score for each class, but the model gives {found}.")
+    rows = scores.reshape(len(scores), -1)
+    if rows.shape[1] == 1:
+        rows = np.hstack([np.zeros_like(rows), rows])
+    elif rows.min() >= 0 and np.allclose(rows.sum(1), 1, rtol=0, atol=1e-5):
+        return rows
+    return ops.softmax(rows).numpy()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A live model in the form in which it is saved. It shares the weights, so it never goes stale."""
+
+    graph: nn.GraphBlock
+    class_names: Sequence[str] | None
+    preprocessing: Sequence[Mapping[str, Any]]
+
+    def contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        graph, arrays = self.graph.to_json()
+        return {"class_names": self.class_names, "preprocessing": self.preprocessing, "graph": graph}, arrays
+
+    def save(self, path: Path) -> None:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        write_container(path, *self.contents())
+
+    def describe(self) -> dict[str, Any]:
+        """What tells this model from another, whatever its weights' values."""
+        graph = json.dumps(self.graph.to_json()[0], sort_keys=True)
+        return {
+            "variables": {name: variable.shape for name, variable in self.graph.variables().items()},
+            "graph_fingerprint": hashlib.sha256(graph.encode()).hexdigest()[:16],
+        }
+
+
+def snapshot(
+    model: nn.Block,
+    *examples: Any,
+    class_names: Sequence[str] | None = None,
+    preprocessing: Sequence[Mapping[str, Any]] | None = None,
+) -> Snapshot:
+    """A loaded model needs no examples, and keeps its class names and preprocessing unless given others."""
+    require_instance("The model", model, nn.Block, "nn.Sequential(...)")
+    if isinstance(model, Model):
+        class_names = model.class_names if class_names is None else class_names
+        preprocessing = model.preprocessing if preprocessing is None else preprocessing
+    if isinstance(model, nn.GraphBlock):
+        graph = model
+    elif examples:
+        graph = nn.capture(model, *examples)
+    else:
+        raise SettingError(
+            "Saving needs to know the model's inputs. Give it a batch: trivet.save(model, path, example)."
+        )
+    names = None if class_names is None else [str(name) for name in class_names]
+    return Snapshot(graph, names, list(preprocessing or ()))
+
+
+def save(
+    model: nn.Block,
+    path: str | PathLike[str],
+    *examples: Any,
+    class_names: Sequence[str] | None = None,
+    preprocessing: Sequence[Mapping[str, Any]] | None = None,
+) -> None:
+    """Write one safetensors file that `trivet.load` reads without the model's code.
+
+    `examples` are a batch for each of the model's inputs; `preprocessing` is a data set's `preprocessing()`.
+    """
+    snapshot(model, *examples, class_names=class_names, preprocessing=preprocessing).save(Path(path))

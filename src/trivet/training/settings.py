@@ -1,0 +1,88 @@
+"""`fit`'s options, and the description of a run that is saved with it and compared on resuming."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trivet.errors import SettingError
+from trivet.settings import whole
+
+
+@dataclass
+class FitOptions:
+    """See `Trainer.fit`."""
+
+    epochs: int | None
+    steps: int | None
+    validate_every: int | None
+    smoothing: int
+    out: Path | None
+    checkpoint_every: int | None
+    keep_last: int
+    keep_best: str | None
+    resume: bool
+    overwrite: bool
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None and self.steps is not None:
+            raise SettingError("Give either epochs or steps, not both.")
+        if self.epochs is None and self.steps is None:
+            self.epochs = 1
+        for name in "epochs", "steps", "validate_every", "smoothing", "checkpoint_every", "keep_last":
+            if (value := getattr(self, name)) is not None:
+                setattr(self, name, whole(name, value))
+        if self.resume and self.overwrite:
+            raise SettingError("A run cannot be both resumed and overwritten. Ask for one of them.")
+        for name in "resume", "checkpoint_every", "keep_best":
+            if getattr(self, name) and self.out is None:
+                raise SettingError(f"{name} needs a run folder. Give one with --out (out=).")
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in vars(self).items() if name not in ("out", "resume", "overwrite")
+        }
+
+
+def describe_object(value: Any) -> Any:
+    """A loss or metric as JSON values that are the same in every process: no addresses."""
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, tuple | list):
+        return [describe_object(each) for each in value]
+    if hasattr(value, "__name__"):
+        return {"type": value.__name__}
+    names = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+    fields = {name: describe_object(getattr(value, name)) for name in names}
+    return {"type": type(value).__name__, **fields}
+
+
+def differences(saved: Any, now: Any, place: str) -> Iterator[str]:
+    """A sentence for each place in which two JSON values differ."""
+    if saved == now:
+        return
+    if isinstance(saved, Mapping) and isinstance(now, Mapping):
+        for key in {**saved, **now}:
+            yield from differences(saved.get(key), now.get(key), f"{place}.{key}")
+    elif isinstance(saved, list) and isinstance(now, list) and len(saved) == len(now) and _nested(saved):
+        for index, pair in enumerate(zip(saved, now, strict=True)):
+            yield from differences(*pair, f"{place}[{index}]")
+    else:
+        yield f"{place} was {_brief(saved)} and is now {_brief(now)}"
+
+
+def _nested(values: list[Any]) -> bool:
+    return any(isinstance(value, Mapping) for value in values)
+
+
+def _brief(value: Any) -> str:
+    text = "absent" if value is None else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 200 else f"{text[:200]}..."

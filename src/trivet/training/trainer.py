@@ -1,0 +1,299 @@
+"""`Trainer`: a model, a loss and an optimizer on one engine."""
+
+from __future__ import annotations
+
+import json
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from trivet import nn
+from trivet.data import Dataset
+from trivet.engines import Hardware, open_engine
+from trivet.errors import SettingError
+from trivet.optim import Optimizer
+from trivet.settings import whole
+from trivet.training.batches import Columns, Data, Feed
+from trivet.training.evaluation import Validation, evaluate, finite_feed, predict_arrays, predict_feed
+from trivet.training.folder import RunFolder
+from trivet.training.listeners import Listener
+from trivet.training.loop import Loop
+from trivet.training.metrics import Metric
+from trivet.training.objective import LossFunction, Objective, Tally, require_instance
+from trivet.training.programs import Inference
+from trivet.training.progress import Progress
+from trivet.training.run import Position, Run
+from trivet.training.saving import Snapshot, snapshot
+from trivet.training.settings import FitOptions, describe_object
+from trivet.training.stepper import Stepper
+
+_SEEDS = 2**31
+
+
+class Trainer:
+    """Trains, evaluates and runs a model. As a context manager it frees its memory and threads.
+
+    With `loss=None` the model is given the targets too, and returns its loss. Without an optimizer the
+    trainer only evaluates and predicts. `accumulate` batches make one update. It serves one thread at a time.
+    """
+
+    def __init__(
+        self,
+        model: nn.Block,
+        loss: LossFunction | None = None,
+        optimizer: Optimizer | None = None,
+        *,
+        metrics: Sequence[Metric] = (),
+        listeners: Sequence[Listener] = (),
+        engine: str = "native",
+        device: str = "cpu",
+        threads: int | None = None,
+        seed: int = 0,
+        accumulate: int = 1,
+    ) -> None:
+        self._objective = Objective(
+            model, loss, (metrics,) if isinstance(metrics, Metric) else tuple(metrics)
+        )
+        self._listeners = (listeners,) if isinstance(listeners, Listener) else tuple(listeners)
+        for listener in self._listeners:
+            require_instance("A listener", listener, Listener, "trivet.EarlyStopping()")
+        if optimizer is not None:
+            require_instance("The optimizer", optimizer, Optimizer, "optim.SGD(0.01)")
+        self._seed, accumulate = whole("seed", seed, 0), whole("accumulate", accumulate)
+        if seed >= _SEEDS:
+            raise SettingError(f"seed must be below {_SEEDS:,}, got {seed:,}.")
+        threads = None if threads is None else whole("threads", threads)
+        self._engine = open_engine(engine, device=device, threads=threads)
+        self._inference = Inference(self._objective, self._engine, self._seed)
+        self._stepper: Stepper | None = None
+        if optimizer is not None:
+            self._stepper = Stepper(self._objective, optimizer, self._engine, self._seed, accumulate)
+        self._position = Position()
+        self._fitted: Feed | None = None  # the latest training data
+        self._labelling: dict[str, Any] = {}  # its class names and preprocessing
+        self._is_closed = False
+
+    @property
+    def model(self) -> nn.Block:
+        return self._objective.model
+
+    @property
+    def hardware(self) -> Hardware:
+        return self._engine.hardware
+
+    @property
+    def steps(self) -> int:
+        """The optimizer's updates so far."""
+        return self._stepper.steps if self._stepper else 0
+
+    def step(self, x: Any, y: Any = None) -> float:
+        """Learn from one batch and return its loss. `x` and `y` are arrays, or tuples or dicts of them."""
+        return float(self._training().take(x, y)[0])
+
+    def fit(
+        self,
+        data: Data,
+        epochs: int | None = None,
+        *,
+        steps: int | None = None,
+        validate: Data | Validation | Mapping[str, Data | Validation] | None = None,
+        validate_every: int | None = None,
+        smoothing: int = 20,
+        progress: bool = True,
+        out: str | PathLike[str] | None = None,
+        checkpoint_every: int | None = None,
+        keep_last: int = 3,
+        keep_best: str | None = None,
+        resume: bool = False,
+        overwrite: bool = False,
+    ) -> Run:
+        """Train for `epochs` (one by default) or `steps`. A resumed run counts them from its own beginning.
+
+        `validate` is evaluated after every epoch, or every `validate_every` steps, and at the end. With
+        `out`, a checkpoint is written at those times too, or else every `checkpoint_every` steps. The last
+        `keep_last` stay, and the best by the figure `keep_best` (by default the validation loss).
+        """
+        stepper, path = self._training(), None if out is None else Path(out)
+        options = FitOptions(
+            epochs,
+            steps,
+            validate_every,
+            smoothing,
+            path,
+            checkpoint_every,
+            keep_last,
+            keep_best,
+            resume,
+            overwrite,
+        )
+        validation = _named_sets(validate)
+        feed = Feed(data, self._seed, "training data")
+        if feed.is_endless and options.epochs:
+            raise SettingError(
+                "The training data repeats for ever, so an epoch never ends. Give steps instead."
+            )
+        listeners = self._listeners
+        if progress and not any(isinstance(listener, Progress) for listener in listeners):
+            listeners = (Progress(), *listeners)
+
+        with ExitStack() as stack:
+            stack.enter_context(closing(feed))
+            folder = None if path is None else stack.enter_context(RunFolder(path))
+            if folder and not (resume or overwrite):
+                folder.require_unused()
+            evaluators = {name: self._evaluator(name, each, stack) for name, each in validation.items()}
+            run = self._new_run(data, feed, validation, evaluators, options)
+            saving = None if folder is None else (folder, self._snapshot())
+            run.settings = self._settings(options, feed, evaluators, saving[1] if saving else None)
+            Loop(run, options, stepper, feed, evaluators, listeners, saving).execute()
+        return run
+
+    def evaluate(self, data: Data | Validation) -> dict[str, Any]:
+        """The loss and each metric over all of `data`, by name."""
+        self._require_open()
+        validation = data if isinstance(data, Validation) else Validation(data)
+        feed = finite_feed(validation.data, self._seed, "evaluation data")
+        return evaluate(self._inference_for(validation), feed).results()
+
+    def predict(self, x: Any, *, batch_size: int = 256) -> Any:
+        """The model's outputs for arrays, which go through `batch_size` rows at a time, or for a data set."""
+        self._require_open()
+        if isinstance(x, Dataset | Columns | Iterator):
+            return predict_feed(self._inference, finite_feed(x, self._seed, "data"))
+        return predict_arrays(self._inference, x, whole("batch_size", batch_size))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model for `trivet.load`, with the class names and preprocessing of the latest `fit`."""
+        self._snapshot().save(Path(path))
+
+    def close(self) -> None:
+        """Free the engine's memory and threads, and the optimizer's state. The model keeps its weights."""
+        if not self._is_closed:
+            self._is_closed, self._fitted = True, None
+            self._inference.clear()
+            if self._stepper:
+                self._stepper.close()
+            self._engine.close()
+
+    def __enter__(self) -> Self:
+        self._require_open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise SettingError(
+                "This trainer is closed. Its model keeps its weights: give it to a new Trainer."
+            )
+
+    def _training(self) -> Stepper:
+        if self._is_closed or self._stepper is None:
+            self._require_open()
+            raise SettingError("Training needs an optimizer, as in Trainer(model, loss, optim.Adam()).")
+        return self._stepper
+
+    def _inference_for(self, validation: Validation) -> Inference:
+        objective = validation.objective(self._objective)
+        return (
+            self._inference
+            if objective is self._objective
+            else Inference(objective, self._engine, self._seed)
+        )
+
+    def _evaluator(self, name: str, validation: Validation, stack: ExitStack) -> tuple[Inference, Feed]:
+        what = "validation data" if name == "val" else f"validation data {name!r}"
+        feed = stack.enter_context(closing(finite_feed(validation.data, self._seed, what)))
+        return self._inference_for(validation), feed
+
+    def _new_run(
+        self,
+        data: Data,
+        feed: Feed,
+        validation: dict[str, Validation],
+        evaluators: Mapping[str, tuple[Inference, Feed]],
+        options: FitOptions,
+    ) -> Run:
+        """Also builds and compiles the model, so that what cannot work fails before any training."""
+        stepper, position = self._training(), self._position
+        goes_on = options.steps and self._fitted is not None and self._fitted.source is feed.source
+        if position.batch and not goes_on:
+            position.epoch, position.batch = position.epoch + 1, 0
+        figures = stepper.prepare(*feed.first(position.epoch))
+        directions, names = self._objective.directions(), [figure.name for figure in figures]
+        for name, (inference, held_out) in evaluators.items():
+            directions |= inference.objective.directions(f"{name}_")
+            names += [f"{name}_{figure.name}" for figure in inference.prepare(*held_out.first(0))]
+        if options.keep_best not in (None, *names):
+            raise SettingError(
+                f"keep_best is {options.keep_best!r}, but the figures are: {', '.join(names)}."
+            )
+        self._fitted = feed
+        alike = [
+            held_out for inference, held_out in evaluators.values() if inference.objective.model is self.model
+        ]
+        self._labelling = _labelling(feed, alike)
+        return Run(
+            trainer=self,
+            hardware=self.hardware,
+            folder=options.out,
+            data=data,
+            validation=validation,
+            tally=Tally(figures),
+            recent_losses=deque(maxlen=options.smoothing),
+            directions=directions,
+            position=position,
+            batches_per_epoch=feed.length,
+            first_epoch=position.epoch,
+            first_step=stepper.steps,
+            step=stepper.steps,
+        )
+
+    def _snapshot(self) -> Snapshot:
+        example = self._stepper.example if self._stepper else None
+        return snapshot(self.model, *example or (), **self._labelling)
+
+    def _settings(
+        self,
+        options: FitOptions,
+        feed: Feed,
+        evaluators: Mapping[str, tuple[Inference, Feed]],
+        model: Snapshot | None,
+    ) -> dict[str, Any]:
+        """What made the run. Only a run with a folder pays for fingerprints of its model and data."""
+        stepper = self._training()
+        settings = options.describe() | {
+            "seed": self._seed,
+            "accumulate": stepper.accumulate,
+            "loss": describe_object(self._objective.loss),
+            "metrics": [metric.name for metric in self._objective.metrics],
+            "optimizer": stepper.optimizer.describe(),
+            "optimizer_rule": type(stepper.optimizer).__name__,
+            "frozen": [name for name, variable in self.model.variables().items() if variable.frozen],
+            "hardware": vars(self.hardware),
+        }
+        if model is not None:
+            settings["data"] = feed.describe()
+            settings["validation"] = {name: held_out.describe() for name, (_, held_out) in evaluators.items()}
+            settings["model"] = model.describe()
+        return dict(json.loads(json.dumps(settings)))  # as a checkpoint will give them back
+
+
+def _named_sets(validate: Any) -> dict[str, Validation]:
+    sets = validate if isinstance(validate, Mapping) else {} if validate is None else {"val": validate}
+    return {
+        str(name): each if isinstance(each, Validation) else Validation(each) for name, each in sets.items()
+    }
+
+
+def _labelling(training: Feed, validation: Sequence[Feed]) -> dict[str, Any]:
+    """Class names as training knows them, and pictures prepared as validation does, where there is one."""
+    datasets = [feed.dataset for feed in (*validation[:1], training) if feed.dataset is not None]
+    return {
+        "class_names": next((each.class_names for each in reversed(datasets) if each.class_names), None),
+        "preprocessing": datasets[0].preprocessing() if datasets else None,
+    }
