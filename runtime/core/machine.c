@@ -1,0 +1,121 @@
+/* Chooses an instruction set's kernels and runs plans on them. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "../kernels/arguments.h"
+#include "plan.h"
+#include "pool.h"
+#include "system.h"
+
+typedef struct {
+    const char *name;
+    bool (*is_supported)(void); /* NULL: always */
+    const kernel_set *kernels;
+} instruction_set;
+
+extern const kernel_set kernels_avx512, kernels_avx2, kernels_baseline;
+
+static const instruction_set INSTRUCTION_SETS[] = {
+#if defined(__x86_64__)
+    {"avx512", system_has_avx512, &kernels_avx512},
+    {"avx2", system_has_avx2, &kernels_avx2},
+    {"sse2", NULL, &kernels_baseline},
+#else
+    {"neon", NULL, &kernels_baseline},
+#endif
+};
+
+struct trivet_machine {
+    const kernel_set *kernels;
+    pool *workers;
+    int threads;
+};
+
+const char *trivet_status_message(trivet_status status) {
+    switch (status) {
+    case TRIVET_OK: return "success";
+    case TRIVET_NOT_FINITE: return "the loss is not finite";
+    case TRIVET_OUT_OF_RANGE: return "a label or index is out of range";
+    case TRIVET_BAD_PLAN: return "the plan is damaged or was made for another version of the runtime";
+    case TRIVET_BAD_ARGUMENT: return "this processor lacks the instruction set, or the thread count is below 1";
+    case TRIVET_NO_RESOURCES: return "the system refused memory or threads";
+    }
+    return "unknown status";
+}
+
+static const instruction_set *supported_set(int index) {
+    for (size_t each = 0; each < sizeof INSTRUCTION_SETS / sizeof *INSTRUCTION_SETS; each++) {
+        const instruction_set *set = &INSTRUCTION_SETS[each];
+        if ((!set->is_supported || set->is_supported()) && index-- == 0) return set;
+    }
+    return NULL;
+}
+
+const char *trivet_instruction_set(int index) {
+    const instruction_set *set = supported_set(index);
+    return set ? set->name : NULL;
+}
+
+trivet_status trivet_machine_open(const char *name, int threads, trivet_machine **machine) {
+    *machine = NULL;
+    const instruction_set *set;
+    for (int index = 0; (set = supported_set(index)) && strcmp(set->name, name) != 0;) index++;
+    if (!set || threads < 1) return TRIVET_BAD_ARGUMENT;
+    trivet_machine *self = malloc(sizeof *self);
+    if (!self) return TRIVET_NO_RESOURCES;
+    *self = (trivet_machine){set->kernels, pool_open(threads), threads};
+    if (!self->workers) {
+        free(self);
+        return TRIVET_NO_RESOURCES;
+    }
+    *machine = self;
+    return TRIVET_OK;
+}
+
+void trivet_machine_close(trivet_machine *machine) {
+    if (machine) pool_close(machine->workers);
+    free(machine);
+}
+
+typedef struct {
+    kernel_function *kernel;
+    const plan_call *call;
+    void *const *slots;
+    int64_t scratch_bytes;
+    kernel_outcome *outcome;
+} job;
+
+static void run_task(void *argument, int64_t index, int thread) {
+    const job *self = argument;
+    float *scratch = (float *)((char *)self->slots[0] + thread * self->scratch_bytes);
+    self->kernel(self->call->arguments, &(task){index, self->call->tasks, self->slots, scratch, self->outcome});
+}
+
+trivet_status trivet_run(trivet_machine *machine, const trivet_plan *plan, void *const *slots,
+                         trivet_fault *fault, double *seconds) {
+    uint64_t float_mode = system_enter_float_mode();
+    kernel_outcome outcome = {TRIVET_OK, fault};
+    const plan_call *call = first_call(plan);
+    for (int64_t index = 0; index < plan->header.calls && outcome.status == TRIVET_OK; index++) {
+        double start = seconds ? system_seconds() : 0;
+        job next = {machine->kernels->functions[call->kernel], call, slots, plan->header.scratch_bytes, &outcome};
+        fault->call = index;
+        pool_run(machine->workers, run_task, &next, call->tasks);
+        if (seconds) seconds[index] = system_seconds() - start;
+        call = next_call(call);
+    }
+    system_restore_float_mode(float_mode);
+    return outcome.status;
+}
+
+static void run_multiply_adds(void *machine, int64_t index, int thread) {
+    (void)index, (void)thread;
+    ((const trivet_machine *)machine)->kernels->multiply_adds();
+}
+
+double trivet_peak_gflops(trivet_machine *machine) {
+    int64_t tasks = 64 * machine->threads;
+    double flops = machine->kernels->multiply_adds(), start = system_seconds();
+    pool_run(machine->workers, run_multiply_adds, machine, tasks);
+    return 1e-9 * flops * (double)tasks / (system_seconds() - start);
+}

@@ -1,0 +1,140 @@
+/* Each thread owns a run of consecutive tasks, so it meets the same samples, still in its cache, in the next
+ * call. A thread that runs dry steals from the far end of another's run. A job ends when its tasks are done,
+ * not when every worker has shown up, so a sleeping or descheduled worker delays nobody.
+ */
+#include "pool.h"
+
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "system.h"
+
+enum { CACHE_LINE = 64, SPINS_BETWEEN_YIELDS = 64 };
+static const double SECONDS_BEFORE_SLEEP = 300e-6; /* outlasts the host's work between two steps */
+
+typedef struct {
+    alignas(CACHE_LINE) _Atomic uint64_t unclaimed; /* tasks [low half, high half) */
+    pool *owner;
+    system_thread thread;
+} worker;
+
+struct pool {
+    /* Valid from claiming a task until reporting it finished, since the job cannot end in between. */
+    pool_task *run;
+    void *job;
+    int threads, started;
+    atomic_uint generation;
+    atomic_bool closing;
+    alignas(CACHE_LINE) _Atomic int64_t unfinished;
+    alignas(CACHE_LINE) atomic_int sleepers;
+    system_monitor monitor;
+    worker workers[];
+};
+
+/* Returns -1 if the run is empty. */
+static int64_t claim(worker *from, bool from_front) {
+    uint64_t range = atomic_load(&from->unclaimed);
+    for (;;) {
+        uint64_t first = range & UINT32_MAX, end = range >> 32;
+        if (first >= end) return -1;
+        uint64_t rest = from_front ? range + 1 : range - (UINT64_C(1) << 32);
+        if (atomic_compare_exchange_weak(&from->unclaimed, &range, rest))
+            return (int64_t)(from_front ? first : end - 1);
+    }
+}
+
+static void work(pool *self, int thread) {
+    int64_t finished = 0, task;
+    for (int step = 0; step < self->threads; step++) {
+        worker *from = &self->workers[(thread + step) % self->threads];
+        for (; (task = claim(from, step == 0)) >= 0; finished++) self->run(self->job, task, thread);
+    }
+    if (finished) atomic_fetch_sub(&self->unfinished, finished);
+}
+
+/* One beat of waiting. Returns true when it gave the core away, which keeps a crowded machine moving. */
+static bool spin(unsigned beat) {
+    bool yields = beat % SPINS_BETWEEN_YIELDS == 0;
+    yields ? system_yield() : system_pause();
+    return yields;
+}
+
+static void await_job(pool *self, unsigned seen) {
+    double deadline = system_seconds() + SECONDS_BEFORE_SLEEP;
+    for (unsigned beat = 1; !(spin(beat) && system_seconds() > deadline); beat++)
+        if (atomic_load(&self->generation) != seen) return;
+    system_lock(&self->monitor);
+    atomic_fetch_add(&self->sleepers, 1);
+    while (atomic_load(&self->generation) == seen) system_wait(&self->monitor);
+    atomic_fetch_sub(&self->sleepers, 1);
+    system_unlock(&self->monitor);
+}
+
+static void announce_job(pool *self) {
+    atomic_fetch_add(&self->generation, 1);
+    if (atomic_load(&self->sleepers) == 0) return;
+    system_lock(&self->monitor);
+    system_wake_all(&self->monitor);
+    system_unlock(&self->monitor);
+}
+
+static void *serve(void *argument) {
+    worker *me = argument;
+    pool *self = me->owner;
+    system_enter_float_mode();
+    for (;;) {
+        unsigned seen = atomic_load(&self->generation);
+        if (atomic_load(&self->closing)) return NULL;
+        work(self, (int)(me - self->workers));
+        await_job(self, seen);
+    }
+}
+
+pool *pool_open(int threads) {
+    size_t bytes = sizeof(pool) + (size_t)threads * sizeof(worker);
+    pool *self = aligned_alloc(CACHE_LINE, bytes);
+    if (!self) return NULL;
+    memset(self, 0, bytes);
+    if (!system_monitor_open(&self->monitor)) {
+        free(self);
+        return NULL;
+    }
+    self->threads = threads;
+    for (self->started = 1; self->started < threads; self->started++) {
+        worker *next = &self->workers[self->started];
+        next->owner = self;
+        if (!system_thread_start(&next->thread, serve, next)) {
+            pool_close(self);
+            return NULL;
+        }
+    }
+    return self;
+}
+
+void pool_close(pool *self) {
+    atomic_store(&self->closing, true);
+    announce_job(self);
+    for (int thread = 1; thread < self->started; thread++) system_thread_join(self->workers[thread].thread);
+    system_monitor_close(&self->monitor);
+    free(self);
+}
+
+void pool_run(pool *self, pool_task *run, void *job, int64_t count) {
+    if (count <= 1 || self->threads == 1) {
+        for (int64_t task = 0; task < count; task++) run(job, task, 0);
+        return;
+    }
+    self->run = run;
+    self->job = job;
+    atomic_store(&self->unfinished, count);
+    for (int thread = 0; thread < self->threads; thread++) {
+        uint64_t first = (uint64_t)((count * thread + self->threads - 1) / self->threads);
+        uint64_t end = (uint64_t)((count * (thread + 1) + self->threads - 1) / self->threads);
+        atomic_store(&self->workers[thread].unclaimed, end << 32 | first);
+    }
+    announce_job(self);
+    work(self, 0);
+    for (unsigned beat = 1; atomic_load(&self->unfinished) != 0; beat++) spin(beat);
+}

@@ -1,0 +1,203 @@
+/* What a plan says to each kernel. The planner writes these structs word by word, in this order.
+ *
+ * Elements are 4 bytes: float32 or int32, with booleans as 0 and 1. Sizes and strides count elements.
+ * A kernel may load up to one vector past the end of an input, and never writes outside its output.
+ */
+#ifndef TRIVET_ARGUMENTS_H
+#define TRIVET_ARGUMENTS_H
+
+#include <stdbool.h>
+
+#include "trivet.h"
+
+/* The planner's `Kernel` enumeration has the same order. */
+#define KERNELS(X) \
+    X(copy) X(map) X(reduce) X(product) X(winograd) X(winograd_weights) X(stencil) X(gather) X(scatter_add) \
+    X(random) X(check_range) X(check_finite)
+
+enum {
+#define X(name) KERNEL_##name,
+    KERNELS(X)
+#undef X
+        KERNEL_COUNT
+};
+
+/* A slot's number above bit 40 and a byte offset below it, or NO_ADDRESS. */
+typedef int64_t address;
+enum { NO_ADDRESS = -1, ADDRESS_OFFSET_BITS = 40, MAX_AXES = 8 };
+
+/* Nested loops, outermost first, that turn a flat index into an offset. At least one axis. */
+typedef struct {
+    int64_t rank, size[MAX_AXES], stride[MAX_AXES];
+} axes;
+
+/* For each of `planes`, copies a matrix of `rows` by `columns` between two strided layouts. */
+typedef struct {
+    address source, target;
+    axes source_planes, target_planes;
+    int64_t planes, rows, columns;
+    int64_t source_row, source_column, target_row, target_column; /* strides */
+} copy_arguments;
+
+/* A program for an accumulator machine, run on every element; see map.c. */
+enum { MAP_MAX_OPERANDS = 96 };
+
+typedef enum {
+    MAP_STREAM,    /* input: one element per element */
+    MAP_PERIODIC,  /* input: `period` contiguous elements, repeated */
+    MAP_STRIDED,   /* input: anything else, found through `layout` */
+    MAP_TEMPORARY,
+    MAP_OUTPUT,    /* one element per element; may be read back, and may replace a stream that is done with */
+    MAP_SUM,       /* output [tasks][period]: each task's sums by position in the period */
+} map_operand_kind;
+
+typedef struct {
+    int64_t kind;
+    address data;
+    int64_t period;
+    axes layout;
+} map_operand;
+
+/* The planner's `Opcode` enumeration has the same order. `a` is the accumulator, `b` and `c` the operands. */
+typedef enum {
+    MAP_LOAD, MAP_STORE, MAP_ACCUMULATE,
+    MAP_SELECT, /* a ? b : c */
+    MAP_ADD, MAP_SUBTRACT, MAP_SUBTRACT_FROM, MAP_MULTIPLY, MAP_DIVIDE, MAP_DIVIDE_INTO, MAP_MAXIMUM, MAP_MINIMUM,
+    MAP_LESS, MAP_GREATER, MAP_LESS_EQUAL, MAP_GREATER_EQUAL, MAP_EQUAL,
+    MAP_NEGATIVE, MAP_ABSOLUTE, MAP_RELU, MAP_SQRT, MAP_TO_FLOAT,
+    /* Longer or rarer functions, which run out of line. */
+    MAP_TO_INT, MAP_SIGN, MAP_FLOOR, MAP_EXP, MAP_LOG, MAP_LOG1P, MAP_SIN, MAP_COS, MAP_TANH, MAP_ERF, MAP_SIGMOID,
+    MAP_POWER, MAP_FLOOR_DIVIDE,
+    MAP_INT_ADD, MAP_INT_SUBTRACT, MAP_INT_MULTIPLY, MAP_INT_FLOOR_DIVIDE, MAP_INT_MAXIMUM, MAP_INT_MINIMUM,
+    MAP_INT_LESS, MAP_INT_LESS_EQUAL, MAP_INT_EQUAL, MAP_INT_NEGATIVE, MAP_INT_ABSOLUTE, MAP_INT_SIGN,
+} map_opcode;
+
+typedef struct {
+    int64_t opcode, b, c; /* b and c number the operands; 0 where unused */
+} map_instruction;
+
+/* Followed by the operands, then the instructions. Scratch: per operand, period + 2 * 256 elements. */
+typedef struct {
+    int64_t elements, elements_per_task, operands, instructions;
+} map_arguments;
+
+typedef enum { REDUCE_SUM, REDUCE_MAX, REDUCE_MIN, REDUCE_ARGMAX } reduce_kind;
+
+/* [outer][length][inner] to [outer][inner]. Needs length >= 1. */
+typedef struct {
+    address source, target;
+    int64_t kind, is_integer, outer, length, inner;
+} reduce_arguments;
+
+/* c[batch][part][row][column] = relu(bias[column] + the sum over the part's depths of
+ *                                    a[batch][row][depth] * b[batch][depth][column]).
+ * With `a` described by nested loops, this is a matrix product, a convolution or either of its gradients.
+ * Columns are contiguous. Tasks are batches x parts x row blocks x column blocks. Needs depths >= parts.
+ */
+typedef struct {
+    address a, b, c, bias;
+    int64_t relu;
+    axes a_batches, b_batches, c_batches, a_rows, c_rows, a_depths;
+    int64_t bias_batch, b_depth, c_part; /* strides */
+    int64_t rows, columns, depths;
+    int64_t parts, rows_per_task, columns_per_task;
+} product_arguments;
+
+/* A stride-1 convolution of x [samples][height][width][channels] with a square filter of size 3 or 5, giving
+ * y [samples][out_height][out_width][filters], in tiles of 4x4 outputs; see winograd.c.
+ */
+typedef struct {
+    int64_t size, samples, height, width, channels, out_height, out_width, filters;
+    int64_t top, left; /* zero padding; may be negative */
+    int64_t tiles_per_block;
+} winograd_shape;
+
+/* y = relu(bias + convolution), from transformed weights [(size + 3)^2][channels][filters]. A task is a block. */
+typedef struct {
+    address x, weights, y, bias;
+    int64_t relu;
+    winograd_shape shape;
+} winograd_arguments;
+
+/* The transformed weights' gradient, in `parts` shares of the tiles: [parts][(size + 3)^2][channels][filters].
+ * Tasks are parts x channel blocks x filter blocks. Needs tiles >= parts.
+ */
+typedef struct {
+    address x, dy, sums;
+    int64_t parts, channels_per_task, filters_per_task;
+    winograd_shape shape;
+} winograd_weights_arguments;
+
+/* Each output pixel of a channels-last image combines a list of pixels of `a`, channel by channel.
+ * The list is the product of its row's taps and its column's taps. A tap table is int32: count + 1 list
+ * boundaries, then the `stencil_tap`s. Tasks are sample blocks x row blocks.
+ */
+typedef enum {
+    STENCIL_WEIGHTED,    /* sum of a * b[row.key + column.key], plus bias `c`, through ReLU */
+    STENCIL_SCALED,      /* sum of a * row.scale * column.scale */
+    STENCIL_MAX,         /* the first maximum; `c`, laid out like y, receives its row.key + column.key */
+    STENCIL_IF_CHOSEN,   /* sum of a where `b`, laid out like a, is row.key + column.key */
+    STENCIL_IF_EQUAL,    /* sum of a where `b`, laid out like a, equals `c`, laid out like y */
+} stencil_mode;
+
+typedef struct {
+    int32_t offset;
+    union {
+        int32_t key;
+        float scale;
+    };
+} stencil_tap;
+
+typedef struct {
+    address a, b, c, y, row_taps, column_taps;
+    int64_t mode, relu, samples, rows, columns, channels;
+    int64_t a_sample, b_sample; /* strides */
+    int64_t samples_per_task, rows_per_task;
+} stencil_arguments;
+
+/* gather: table [outer][length][inner] to picked [outer][count][inner], with indices clamped to the length.
+ * scatter_add: the reverse, summing in the order of the indices into a table that it first clears.
+ */
+typedef struct {
+    address table, indices, picked;
+    int64_t outer, length, count, inner;
+} gather_arguments, scatter_add_arguments;
+
+/* Uniform floats in [0, 1) from the int32 key (seed, step). */
+typedef struct {
+    address key, target;
+    int64_t stream, elements;
+} random_arguments;
+
+/* Stops the run if an int32 is outside [0, limit) and is not `ignored`. One task. */
+typedef struct {
+    address values;
+    int64_t elements, limit, ignored;
+} check_range_arguments;
+
+/* Stops the run unless the float is finite. One task. */
+typedef struct {
+    address value;
+} check_finite_arguments;
+
+typedef struct {
+    trivet_status status;
+    trivet_fault *fault;
+} kernel_outcome;
+
+/* One of a call's `count` pieces of work. Pieces write disjoint memory and may run in any order. */
+typedef struct {
+    int64_t index, count;
+    void *const *slots;
+    float *scratch; /* this thread's own, 64-byte aligned, with no contents promised */
+    kernel_outcome *outcome;
+} task;
+
+typedef void kernel_function(const void *arguments, const task *work);
+
+typedef struct {
+    kernel_function *functions[KERNEL_COUNT];
+    double (*multiply_adds)(void); /* keeps the multipliers busy for a moment; returns the FLOPs done */
+} kernel_set;
+
+#endif

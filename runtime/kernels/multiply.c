@@ -1,0 +1,111 @@
+/* The contract is in multiply.h. Columns are cut into panels of a few vectors, and a panel into tiles of a
+ * few rows, whose sums stay in registers for the whole depth.
+ */
+#include "multiply.h"
+
+enum {
+    MAX_VECTORS = REGISTERS == 32 ? 4 : 3,
+    MAX_ROWS = 8,            /* each row's address takes a general register */
+    PACKED_FROM_STRIDE = 256, /* rows of b this far apart crowd into a few cache sets and defeat prefetching */
+    PACKED_FROM_ROWS = 24,    /* with fewer rows of a, packing costs more than it saves */
+};
+
+/* Rows past the panel's last repeat it and are not stored. */
+INLINE void tile(const multiplication *panel, int64_t first, const int rows, const int vectors) {
+    const int64_t last = panel->rows - 1, tail = panel->columns - (vectors - 1) * LANES;
+    const float *a[MAX_ROWS];
+    vec sums[MAX_ROWS][MAX_VECTORS];
+    UNROLLED for (int row = 0; row < rows; row++) a[row] = panel->a + panel->a_rows[least(first + row, last)];
+    if (panel->accumulate) {
+        UNROLLED for (int row = 0; row < rows; row++) {
+            const float *c = panel->c + panel->c_rows[least(first + row, last)];
+            UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] = load_some(c + v * LANES, v + 1 < vectors ? LANES : tail);
+        }
+    } else {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            vec start = panel->bias ? load(panel->bias + v * LANES) : splat(0);
+            UNROLLED for (int row = 0; row < rows; row++) sums[row][v] = start;
+        }
+    }
+
+    const float *b = panel->b;
+    const int64_t *depth = panel->a_depths, *const end = depth + panel->depths, b_depth = panel->b_depth;
+    do {
+        vec columns[MAX_VECTORS];
+        UNROLLED for (int v = 0; v < vectors; v++) columns[v] = load(b + v * LANES);
+        UNROLLED for (int row = 0; row < rows; row++) {
+            vec factor = splat(a[row][*depth]);
+            UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] += factor * columns[v];
+        }
+        b += b_depth;
+    } while (++depth != end);
+
+    if (panel->relu) {
+        UNROLLED for (int row = 0; row < rows; row++) {
+            UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] = relu(sums[row][v]);
+        }
+    }
+    float *const c_base = panel->c;
+    const int64_t *const c_rows = panel->c_rows;
+    UNROLLED for (int row = 0; row < rows; row++) {
+        if (first + row > last) break;
+        float *c = c_base + c_rows[first + row];
+        UNROLLED for (int v = 0; v < vectors; v++) store_some(c + v * LANES, sums[row][v], v + 1 < vectors ? LANES : tail);
+    }
+}
+
+INLINE void tiles(const multiplication *panel, const int vectors) {
+    /* Beside the sums, registers hold one row of the panel and one element of a. */
+    const int fitting = (REGISTERS - vectors - 1) / vectors, rows = fitting < MAX_ROWS ? fitting : MAX_ROWS;
+    const int fewer = rows > 4 ? 4 : 2;
+    for (int64_t first = 0, left; (left = panel->rows - first) > 0;) {
+        /* Short tiles finish the panel when they waste fewer rows than a tall one would. */
+        if (left <= fewer || (left > rows && left <= 2 * fewer)) {
+            tile(panel, first, fewer, vectors);
+            first += fewer;
+        } else {
+            tile(panel, first, rows, vectors);
+            first += rows;
+        }
+    }
+}
+
+NOINLINE void panel_of_1(const multiplication *panel) { tiles(panel, 1); }
+NOINLINE void panel_of_2(const multiplication *panel) { tiles(panel, 2); }
+NOINLINE void panel_of_3(const multiplication *panel) { tiles(panel, 3); }
+NOINLINE void widest_panel(const multiplication *panel) { tiles(panel, MAX_VECTORS); }
+
+static void run_panel(const multiplication *panel, int64_t vectors) {
+    (vectors == MAX_VECTORS ? widest_panel : vectors == 3 ? panel_of_3 : vectors == 2 ? panel_of_2 : panel_of_1)(panel);
+}
+
+NOINLINE void run_packed_panel(multiplication panel, int64_t vectors) {
+    vec packed[MAX_DEPTHS * MAX_VECTORS];
+    for (int64_t depth = 0; depth < panel.depths; depth++) {
+        const float *row = panel.b + depth * panel.b_depth;
+        UNROLLED for (int v = 0; v < MAX_VECTORS; v++) {
+            if (v < vectors) packed[depth * vectors + v] = load(row + v * LANES);
+        }
+    }
+    panel.b = (const float *)packed;
+    panel.b_depth = vectors * LANES;
+    run_panel(&panel, vectors);
+}
+
+void multiply(const multiplication *whole) {
+    bool packs = whole->b_depth >= PACKED_FROM_STRIDE && whole->rows >= PACKED_FROM_ROWS;
+    int64_t left = divide_up(whole->columns, LANES);
+    if (left <= MAX_VECTORS && !packs) {
+        run_panel(whole, left);
+        return;
+    }
+    multiplication panel = *whole;
+    for (int64_t column = 0, vectors; left > 0; left -= vectors, column += vectors * LANES) {
+        vectors = divide_up(left, divide_up(left, MAX_VECTORS)); /* even widths: narrow panels are slower */
+        panel.b = whole->b + column;
+        panel.c = whole->c + column;
+        panel.bias = whole->bias ? whole->bias + column : NULL;
+        panel.columns = least(vectors * LANES, whole->columns - column);
+        packs ? run_packed_panel(panel, vectors) : run_panel(&panel, vectors);
+    }
+}

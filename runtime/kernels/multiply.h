@@ -1,0 +1,29 @@
+/* The one matrix multiplication behind dense layers, convolutions and Winograd's products. */
+#ifndef TRIVET_MULTIPLY_H
+#define TRIVET_MULTIPLY_H
+
+#include "kernel.h"
+
+enum { MAX_DEPTHS = 256 };
+
+/* c[row][column] = relu(start + the sum over depths of a[row][depth] * b[depth][column])
+ *
+ * a      at a_rows[row] + a_depths[depth]: any layout, since it is read one element at a time
+ * b      rows b_depth apart, with contiguous columns; read in whole vectors
+ * c      at c_rows[row] + column
+ * start  c's old value if `accumulate`, otherwise bias[column], or 0 if that is NULL
+ *
+ * Needs 1 <= depths <= MAX_DEPTHS. Each sum runs in order of depth, whatever the tiling.
+ */
+typedef struct {
+    const float *a, *b, *bias;
+    float *c;
+    const int64_t *a_rows, *a_depths, *c_rows;
+    int64_t b_depth, rows, columns, depths;
+    bool accumulate, relu;
+} multiplication;
+
+#define multiply PER_SET(multiply)
+void multiply(const multiplication *whole);
+
+#endif

@@ -1,0 +1,191 @@
+/* Winograd convolution, with 4 (3x3) or 6.25 (5x5) times fewer multiplications than the direct method.
+ * The contracts are at `winograd_arguments` and `winograd_weights_arguments`.
+ *
+ * A block of tiles is transformed into one plane [tiles][channels] per point, each plane goes through a matrix
+ * product, and the results are transformed back, all within this thread's scratch space:
+ * side^2 * (tiles_per_block * (channels + filters, each rounded up to 16) + 32) elements.
+ */
+#include "multiply.h"
+#include "winograd_transforms.h"
+
+enum { MAX_TILES = MAX_DEPTHS, PLANE_GAP = 16 /* keeps a tile's points out of one cache set */ };
+
+/* Some channels of a channels-last image, seen through tiles whose corner is shifted by the padding. */
+typedef struct {
+    float *pixels;
+    int64_t height, width, pixel_stride, channels, top, left;
+} image;
+
+typedef struct {
+    float *values;
+    int64_t tile_stride, point_stride;
+} planes;
+
+typedef struct {
+    int64_t sample, row, column; /* of the tile's first output */
+} place;
+
+static int64_t count_tiles(const winograd_shape *s) {
+    return s->samples * divide_up(s->out_height, TILE) * divide_up(s->out_width, TILE);
+}
+
+static place locate(const winograd_shape *s, int64_t tile) {
+    int64_t across = divide_up(s->out_width, TILE), down = divide_up(s->out_height, TILE);
+    return (place){tile / across / down, tile / across % down * TILE, tile % across * TILE};
+}
+
+INLINE void move_on(const winograd_shape *s, place *at) {
+    if ((at->column += TILE) < s->out_width) return;
+    at->column = 0;
+    if ((at->row += TILE) < s->out_height) return;
+    at->row = 0;
+    at->sample++;
+}
+
+static planes carve_planes(float **scratch, const winograd_shape *s, int64_t channels) {
+    planes carved = {*scratch, round_up(channels, LANES), s->tiles_per_block * round_up(channels, LANES) + PLANE_GAP};
+    *scratch += (s->size + 3) * (s->size + 3) * carved.point_stride;
+    return carved;
+}
+
+/* Transforms `extent` x `extent` pixels per tile: `side` of an input, or TILE of an output's gradient. */
+INLINE void to_planes(const winograd_shape *s, const image from, span tiles, const planes to, const int side, const int extent) {
+    const int64_t row_stride = from.width * from.pixel_stride;
+    place at = locate(s, tiles.first);
+    for (int64_t tile = 0; tile < tiles.end - tiles.first; tile++, move_on(s, &at)) {
+        const int64_t top = at.row - from.top, left = at.column - from.left;
+        const int64_t corner = (at.sample * from.height + top) * row_stride + left * from.pixel_stride;
+        const bool is_inside = left >= 0 && left + extent <= from.width;
+        for (int64_t channel = 0; channel < from.channels; channel += LANES) {
+            vec half[MAX_SIDE][MAX_SIDE], in[MAX_SIDE], out[MAX_SIDE];
+            for (int i = 0; i < extent; i++) {
+                const int64_t offset = corner + i * row_stride + channel;
+                if ((uint64_t)(top + i) >= (uint64_t)from.height) {
+                    UNROLLED for (int j = 0; j < extent; j++) in[j] = splat(0);
+                } else if (is_inside) {
+                    UNROLLED for (int j = 0; j < extent; j++) in[j] = load(from.pixels + (offset + j * from.pixel_stride));
+                } else {
+                    UNROLLED for (int j = 0; j < extent; j++) {
+                        bool exists = (uint64_t)(left + j) < (uint64_t)from.width;
+                        in[j] = exists ? load(from.pixels + (offset + j * from.pixel_stride)) : splat(0);
+                    }
+                }
+                extent == TILE ? transform_gradients(half[i], in, side) : transform_pixels(half[i], in, side);
+            }
+            float *target = to.values + tile * to.tile_stride + channel;
+            for (int j = 0; j < side; j++) {
+                UNROLLED for (int i = 0; i < extent; i++) in[i] = half[i][j];
+                extent == TILE ? transform_gradients(out, in, side) : transform_pixels(out, in, side);
+                UNROLLED for (int i = 0; i < side; i++) store(target + (i * side + j) * to.point_stride, out[i]);
+            }
+        }
+    }
+}
+
+INLINE void from_planes(const winograd_shape *s, const planes from, span tiles, float *y, const float *bias, bool rectify, const int side) {
+    const int64_t filters = s->filters, row_stride = s->out_width * filters;
+    place at = locate(s, tiles.first);
+    for (int64_t tile = 0; tile < tiles.end - tiles.first; tile++, move_on(s, &at)) {
+        const int64_t rows = least(TILE, s->out_height - at.row), columns = s->out_width - at.column;
+        float *corner = y + (at.sample * s->out_height + at.row) * row_stride + at.column * filters;
+        for (int64_t filter = 0; filter < filters; filter += LANES) {
+            const float *source = from.values + tile * from.tile_stride + filter;
+            const vec shift = bias ? load(bias + filter) : splat(0);
+            vec half[MAX_SIDE][TILE], in[MAX_SIDE], out[TILE];
+            for (int j = 0; j < side; j++) {
+                UNROLLED for (int i = 0; i < side; i++) in[i] = load(source + (i * side + j) * from.point_stride);
+                transform_products(half[j], in, side);
+            }
+            for (int i = 0; i < rows; i++) {
+                UNROLLED for (int j = 0; j < side; j++) in[j] = half[j][i];
+                transform_products(out, in, side);
+                UNROLLED for (int j = 0; j < TILE; j++) {
+                    vec value = rectify ? relu(out[j] + shift) : out[j] + shift;
+                    if (j < columns) store_some(corner + i * row_stride + j * filters + filter, value, filters - filter);
+                }
+            }
+        }
+    }
+}
+
+NOINLINE void inputs_to_planes(const winograd_shape *s, float *x, int64_t channels, span tiles, planes to) {
+    const image from = {x, s->height, s->width, s->channels, channels, s->top, s->left};
+    s->size == 3 ? to_planes(s, from, tiles, to, 6, 6) : to_planes(s, from, tiles, to, 8, 8);
+}
+
+NOINLINE void gradients_to_planes(const winograd_shape *s, float *dy, int64_t filters, span tiles, planes to) {
+    const image from = {dy, s->out_height, s->out_width, s->filters, filters, 0, 0};
+    s->size == 3 ? to_planes(s, from, tiles, to, 6, TILE) : to_planes(s, from, tiles, to, 8, TILE);
+}
+
+static void list_multiples(int64_t *offsets, int64_t count, int64_t stride) {
+    for (int64_t index = 0; index < count; index++) offsets[index] = index * stride;
+}
+
+KERNEL(winograd) {
+    const winograd_arguments *p = arguments;
+    const winograd_shape *s = &p->shape;
+    int64_t index = work->index;
+    const span tiles = take_block(&index, count_tiles(s), s->tiles_per_block);
+    float *scratch = work->scratch;
+    const planes inputs = carve_planes(&scratch, s, s->channels), products = carve_planes(&scratch, s, s->filters);
+    inputs_to_planes(s, resolve(work, p->x), s->channels, tiles, inputs);
+
+    int64_t a_rows[MAX_TILES], c_rows[MAX_TILES], a_depths[MAX_DEPTHS];
+    /* The planes' rows are padded, so whole vectors can be stored. */
+    multiplication block = {.a_rows = a_rows, .a_depths = a_depths, .c_rows = c_rows, .b_depth = s->filters,
+                            .rows = tiles.end - tiles.first, .columns = products.tile_stride};
+    list_multiples(a_rows, block.rows, inputs.tile_stride);
+    list_multiples(c_rows, block.rows, products.tile_stride);
+    list_multiples(a_depths, least(s->channels, MAX_DEPTHS), 1);
+    const float *weights = resolve(work, p->weights);
+    for (int64_t point = 0; point < (s->size + 3) * (s->size + 3); point++) {
+        for (int64_t channel = 0; channel < s->channels; channel += MAX_DEPTHS) {
+            block.a = inputs.values + point * inputs.point_stride + channel;
+            block.b = weights + (point * s->channels + channel) * s->filters;
+            block.c = products.values + point * products.point_stride;
+            block.depths = least(MAX_DEPTHS, s->channels - channel);
+            block.accumulate = channel > 0;
+            multiply(&block);
+        }
+    }
+
+    float *y = resolve(work, p->y);
+    const float *bias = resolve(work, p->bias);
+    s->size == 3 ? from_planes(s, products, tiles, y, bias, p->relu, 6) : from_planes(s, products, tiles, y, bias, p->relu, 8);
+}
+
+/* Needs channels_per_task <= MAX_DEPTHS. */
+KERNEL(winograd_weights) {
+    const winograd_weights_arguments *p = arguments;
+    const winograd_shape *s = &p->shape;
+    int64_t part = work->index;
+    const span filters = take_block(&part, s->filters, p->filters_per_task);
+    const span channels = take_block(&part, s->channels, p->channels_per_task);
+    const span tiles = share(count_tiles(s), part, p->parts);
+    const int64_t points = (s->size + 3) * (s->size + 3);
+    float *scratch = work->scratch;
+    const planes inputs = carve_planes(&scratch, s, p->channels_per_task);
+    const planes gradients = carve_planes(&scratch, s, p->filters_per_task);
+
+    int64_t a_rows[MAX_DEPTHS], c_rows[MAX_DEPTHS], a_depths[MAX_TILES];
+    multiplication block = {.a_rows = a_rows, .a_depths = a_depths, .c_rows = c_rows, .b_depth = gradients.tile_stride,
+                            .rows = channels.end - channels.first, .columns = filters.end - filters.first};
+    list_multiples(a_rows, block.rows, 1);
+    list_multiples(c_rows, block.rows, s->filters);
+    list_multiples(a_depths, s->tiles_per_block, inputs.tile_stride);
+    float *x = resolve(work, p->x), *dy = resolve(work, p->dy), *sums = resolve(work, p->sums);
+    for (int64_t first = tiles.first; first < tiles.end; first += block.depths) {
+        block.depths = least(s->tiles_per_block, tiles.end - first);
+        block.accumulate = first > tiles.first;
+        const span some = {first, first + block.depths};
+        inputs_to_planes(s, x + channels.first, block.rows, some, inputs);
+        gradients_to_planes(s, dy + filters.first, block.columns, some, gradients);
+        for (int64_t point = 0; point < points; point++) {
+            block.a = inputs.values + point * inputs.point_stride;
+            block.b = gradients.values + point * gradients.point_stride;
+            block.c = sums + ((part * points + point) * s->channels + channels.first) * s->filters + filters.first;
+            multiply(&block);
+        }
+    }
+}
