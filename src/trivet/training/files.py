@@ -51,9 +51,11 @@ def write_atomically(path: Path, content: bytes) -> None:
             with suppress(OSError):
                 temporary.unlink()
             raise
+    # This makes the rename itself durable, except on those network file systems that refuse it.
+    with suppress(OSError):
         folder = os.open(path.parent, os.O_RDONLY)
         try:
-            os.fsync(folder)  # makes the rename itself durable
+            os.fsync(folder)
         finally:
             os.close(folder)
 

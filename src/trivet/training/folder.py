@@ -86,7 +86,7 @@ class RunFolder:
 
     def begin(self, settings: Mapping[str, Any], history: Iterable[Mapping[str, float]]) -> None:
         """Lines of metrics.jsonl that were written after the checkpoint being resumed are dropped here."""
-        write_atomically(self.settings, (json.dumps(settings, indent=2, ensure_ascii=False) + "\n").encode())
+        write_atomically(self.settings, (json.dumps(settings, indent=2) + "\n").encode())
         write_atomically(self.metrics, b"".join(map(_line, history)))
 
     def append(self, results: Mapping[str, float]) -> None:

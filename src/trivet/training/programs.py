@@ -18,17 +18,17 @@ T = TypeVar("T")
 class Cache(Generic[T]):
     """What was made for the latest kinds of batch. It is bounded, since each executable holds its memory."""
 
-    def __init__(self, make: Callable[[Any, Any], T]) -> None:
-        self._make = make
+    def __init__(self) -> None:
         self._made: dict[Hashable, T] = {}
 
-    def find(self, x: Any, y: Any, arrays: Mapping[str, Array], variant: Hashable = None) -> T:
+    def find(self, arrays: Mapping[str, Array], variant: Hashable, make: Callable[..., T], *batch: Any) -> T:
+        """`make` is not kept: that cycle would delay the freeing of a trainer that is dropped unclosed."""
         key = (variant, *[(name, array.shape, array.dtype) for name, array in arrays.items()])
         found = self._made.get(key)
         if found is None:
             if len(self._made) == _KINDS_KEPT:
                 del self._made[next(iter(self._made))]
-            found = self._made[key] = self._make(x, y)
+            found = self._made[key] = make(*batch)
         return found
 
     def clear(self) -> None:
@@ -74,22 +74,22 @@ class Inference:
 
     def __init__(self, objective: Objective, engine: Engine, seed: int) -> None:
         self.objective, self._engine, self._seed = objective, engine, seed
-        self._measuring = Cache(self._compile_measuring)
-        self._predicting = Cache(self._compile_predicting)
+        self._measuring: Cache[Measuring] = Cache()
+        self._predicting: Cache[tuple[Executable, Any]] = Cache()
 
     def prepare(self, x: Any, y: Any) -> tuple[Figure, ...]:
         """Compile for batches like this one."""
-        return self._measuring.find(x, y, named_arrays(x, y)).figures
+        return self._measuring.find(named_arrays(x, y), None, self._compile_measuring, x, y).figures
 
     def measure(self, x: Any, y: Any) -> tuple[Measuring, Array]:
         arrays = named_arrays(x, y)
-        compiled = self._measuring.find(x, y, arrays)
+        compiled = self._measuring.find(arrays, None, self._compile_measuring, x, y)
         return compiled, compiled.executable.run(arrays)["totals"]
 
     def predict(self, x: Any) -> Any:
         """The model's outputs for one batch, in the structure that it returns."""
         arrays = named_arrays(x, None)
-        executable, structure = self._predicting.find(x, None, arrays)
+        executable, structure = self._predicting.find(arrays, None, self._compile_predicting, x)
         outputs = executable.run(arrays)
         return map_named(lambda name, _: outputs[name], structure, "output")
 
@@ -105,7 +105,7 @@ class Inference:
         executable = self._engine.compile(program_of(batch.by_name, {"totals": measured.totals}))
         return Measuring(executable, measured.figures, batch.samples)
 
-    def _compile_predicting(self, x: Any, _: None) -> tuple[Executable, Any]:
+    def _compile_predicting(self, x: Any) -> tuple[Executable, Any]:
         batch, model = Placeholders(x), self.objective.model
         model.build(*arguments(batch.x), seed=self._seed)
         with tracing():

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _SECONDS_PER_DRAWING = 0.2
 _SECONDS_PER_LINE = 30.0
-_BOOKKEEPING = ("epoch", "step", "lr", "images_per_s")
+BOOKKEEPING = ("epoch", "step", "lr", "images_per_s")
 
 
 class Progress(Listener):
@@ -106,6 +106,6 @@ def _figures(results: Mapping[str, Any]) -> str:
     shown = [
         f"{name} {value:.4f}" if 1e-3 <= abs(value) < 1e5 or not value else f"{name} {value:.2e}"
         for name, value in results.items()
-        if name not in _BOOKKEEPING and isinstance(value, float)
+        if name not in BOOKKEEPING and isinstance(value, float)
     ]
     return "  ".join([*shown, f"{results['images_per_s']:,.0f} images/s"])

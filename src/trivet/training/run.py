@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from trivet.engines import Hardware
 from trivet.errors import SettingError
@@ -29,6 +30,10 @@ class Percentiles(NamedTuple):
 
     p50: float
     p90: float
+
+    @staticmethod
+    def of(seconds: ArrayLike) -> Percentiles:
+        return Percentiles(*np.percentile(np.asarray(seconds), [50, 90]).tolist())
 
 
 @dataclass
@@ -106,11 +111,7 @@ class Run:
         self.stop_reason = reason
 
     def timings(self) -> dict[str, Percentiles]:
-        return {
-            part: Percentiles(*np.percentile(seconds, [50, 90]).tolist())
-            for part, seconds in self.times.items()
-            if seconds
-        }
+        return {part: Percentiles.of(seconds) for part, seconds in self.times.items() if seconds}
 
     @property
     def watched(self) -> str:

@@ -74,7 +74,7 @@ class Model(nn.GraphBlock):
             scores = predict_arrays(Inference(Objective(self, None, ()), engine, 0), batch, _PICTURES_AT_ONCE)
         finally:
             engine.close()
-        probabilities = _probabilities(scores)
+        probabilities = class_probabilities(scores)
         names = self.class_names or ()
         return [
             [
@@ -89,7 +89,7 @@ def _is_list_of(kind: type, values: Any) -> bool:
     return isinstance(values, list) and all(isinstance(value, kind) for value in values)
 
 
-def _probabilities(scores: Any) -> Array:
+def class_probabilities(scores: Any) -> Array:
     """(N, C) from logits, from a model that ends in softmax, or from the one logit of a yes-or-no model."""
     if not isinstance(scores, np.ndarray) or scores.ndim == 0 or any(size != 1 for size in scores.shape[2:]):
         found = f"shape {scores.shape}" if isinstance(scores, np.ndarray) else "several outputs"
@@ -121,10 +121,11 @@ class Snapshot:
 
     def describe(self) -> dict[str, Any]:
         """What tells this model from another, whatever its weights' values."""
-        graph = json.dumps(self.graph.to_json()[0], sort_keys=True)
+        graph = self.graph.to_json()[0]
         return {
             "variables": {name: variable.shape for name, variable in self.graph.variables().items()},
-            "graph_fingerprint": hashlib.sha256(graph.encode()).hexdigest()[:16],
+            "blocks": {block["path"]: block["type"] for block in graph["blocks"] if block["path"]},
+            "graph_fingerprint": hashlib.sha256(json.dumps(graph).encode()).hexdigest()[:16],
         }
 
 

@@ -35,9 +35,13 @@ class FitOptions:
             raise SettingError("Give either epochs or steps, not both.")
         if self.epochs is None and self.steps is None:
             self.epochs = 1
-        for name in "epochs", "steps", "validate_every", "smoothing", "checkpoint_every", "keep_last":
+        for name in "epochs", "steps", "validate_every", "checkpoint_every":
             if (value := getattr(self, name)) is not None:
                 setattr(self, name, whole(name, value))
+        self.smoothing, self.keep_last = (
+            whole("smoothing", self.smoothing),
+            whole("keep_last", self.keep_last),
+        )
         if self.resume and self.overwrite:
             raise SettingError("A run cannot be both resumed and overwritten. Ask for one of them.")
         for name in "resume", "checkpoint_every", "keep_best":

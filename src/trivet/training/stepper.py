@@ -53,8 +53,8 @@ class Stepper:
         self._variables: list[Variable] = []
         self._sums: dict[str, Variable] = {}  # of gradients, each batch's times its weight
         self._summed_weight = Variable(0.0)
-        self._gradients = Cache(self._compile_gradients)
-        self._apply = Cache(self._compile_apply)
+        self._gradients: Cache[Measuring] = Cache()
+        self._apply: Cache[Executable] = Cache()
         # Inputs that are not data, so that neither a schedule nor a counter ever recompiles.
         self._lr, self._step, self._key = np.zeros((), FLOAT), np.zeros((), INT), np.array([seed, 0], INT)
         self._feeds: dict[str, Array] = {"lr": self._lr, "step": self._step, "key": self._key}
@@ -80,7 +80,7 @@ class Stepper:
     def apply_pending(self) -> None:
         """Make an update from the batches accumulated so far, however few."""
         self._set_counters()
-        self._apply.find(None, None, {}, (len(self._sums), self._frozen())).run(self._feeds)
+        self._apply.find({}, (len(self._sums), self._frozen()), self._compile_apply).run(self._feeds)
         self.pending = 0
         self.steps += 1
 
@@ -93,10 +93,9 @@ class Stepper:
         arrays = named_arrays(x, y)
         executables = [self._find(x, y, arrays).executable]
         if self.accumulate > 1:
-            executables.append(self._compile_apply(None, None))
+            executables.append(self._compile_apply())
         changing = [*self._variables, *self.state.values(), *self._sums.values(), self._summed_weight]
         before = [variable.numpy() for variable in changing]
-        self._set_counters()
         self._lr[()] = 0  # the same work, with no chance to diverge on a repeated batch
         try:
             feeds = arrays | self._feeds
@@ -127,7 +126,7 @@ class Stepper:
     def _find(self, x: Any, y: Any, arrays: Mapping[str, Array]) -> Measuring:
         if self.example is None:
             self.example = self._build(Placeholders(x, y))
-        return self._gradients.find(x, y, arrays, self._frozen())
+        return self._gradients.find(arrays, self._frozen(), self._compile_gradients, x, y)
 
     def _build(self, batch: Placeholders) -> tuple[Any, ...]:
         example = self.objective.model_arguments(batch.x, batch.y)
@@ -178,7 +177,7 @@ class Stepper:
         inputs, outputs = batch.by_name | self._inputs, {"totals": measured.totals}
         return program_of(inputs, outputs, trace.updates | updates, measured.loss), measured, batch.samples
 
-    def _compile_apply(self, *_: None) -> Executable:
+    def _compile_apply(self) -> Executable:
         learning = self._learning()
         with tracing(), originating("", "update"):
             share = ops.where(self._summed_weight > 0, 1 / self._summed_weight, 0)
