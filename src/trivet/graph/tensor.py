@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -30,6 +31,8 @@ from trivet.graph.trace import current_origin, current_trace
 TensorLike: TypeAlias = "Tensor | Array | float | Sequence[Any]"
 Axes: TypeAlias = int | Sequence[int] | None
 
+_serials = itertools.count()
+
 
 @dataclass(frozen=True)
 class Leaf(Op):
@@ -51,6 +54,8 @@ class Tensor:
         self.shape = shape
         self.dtype = dtype
         self.origin = current_origin()
+        self.serial = next(_serials)
+        """Grows in order of creation, which is the order that engines prefer to compute in."""
 
     @property
     def ndim(self) -> int:

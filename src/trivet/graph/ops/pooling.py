@@ -81,20 +81,22 @@ class AvgPool(Op):
         require(len(self.overhang) == self.window.rank, "overhang needs one entry per axis")
         return _pooled(self.window, x)
 
+    def divisors(self, axis: int, spatial: Shape) -> Array:
+        """Along one axis, each output's factor of the divisor."""
+        window, (before, after) = self.window, self.window.padding[axis]
+        starts = np.arange(window.output((1, 1, *spatial))[axis]) * window.stride[axis] - before
+        low, high = {
+            "window": (-before, spatial[axis] + after),
+            "padded": (-before, spatial[axis] + after - self.overhang[axis]),
+            "image": (0, spatial[axis]),
+        }[self.divisor]
+        covered = np.minimum(starts + window.kernel[axis], high) - np.maximum(starts, low)
+        return np.asarray(np.maximum(covered, 1))
+
     def scales(self, spatial: Shape) -> Array:
         """One over the divisor of each output pixel."""
-        window, counts = self.window, np.ones((), np.int64)
-        for axis, outputs in enumerate(window.output((1, 1, *spatial))):
-            before, after = window.padding[axis]
-            starts = np.arange(outputs) * window.stride[axis] - before
-            low, high = {
-                "window": (-before, spatial[axis] + after),
-                "padded": (-before, spatial[axis] + after - self.overhang[axis]),
-                "image": (0, spatial[axis]),
-            }[self.divisor]
-            covered = np.minimum(starts + window.kernel[axis], high) - np.maximum(starts, low)
-            counts = np.multiply.outer(counts, np.maximum(covered, 1))
-        return 1 / counts
+        by_axis = (self.divisors(axis, spatial) for axis in range(len(spatial)))
+        return 1 / functools.reduce(np.multiply.outer, by_axis)
 
     def reference(self, x: Array) -> Array:
         padded, scales = self.window.pad(x), self.scales(x.shape[2:])

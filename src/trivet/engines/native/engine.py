@@ -1,0 +1,178 @@
+"""The native engine: plans a program once, then runs it as one call into C."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from trivet.engines.base import Engine, Executable, Hardware, Timing
+from trivet.engines.native import binding, storage
+from trivet.engines.native.lowering import lower
+from trivet.engines.native.plan import write_plan
+from trivet.errors import SettingError
+from trivet.graph import Array, Program, Tensor, Variable, ops
+from trivet.graph.program import check_fed_shape
+from trivet.graph.shapes import BOOL, INT, convert, convert_into
+from trivet.machine import processor_name, require_memory, usable_cores
+
+MAX_THREADS = 256
+
+_engines: weakref.WeakSet[NativeEngine] = weakref.WeakSet()
+
+
+class NativeEngine(Engine):
+    """All of an engine's plans share one arena, as large as the largest needs."""
+
+    def __init__(self, threads: int | None = None, *, instruction_set: str | None = None) -> None:
+        if threads is None:
+            threads = min(usable_cores(), MAX_THREADS)
+        if not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
+            raise SettingError(f"threads must be a whole number from 1 to {MAX_THREADS}, got {threads!r}")
+        available = binding.instruction_sets()
+        instruction_set = instruction_set or available[0]
+        if instruction_set not in available:
+            raise SettingError(f"this processor runs {', '.join(available)}, but not {instruction_set!r}")
+        self.hardware = Hardware("native", processor_name(), instruction_set, int(threads))
+        self._lock = threading.RLock()
+        self._machine: binding.Machine | None = None
+        self._is_closed = False
+        self._scratch = self._arena = storage.allocate(0)
+        self._executables: weakref.WeakSet[NativeExecutable] = weakref.WeakSet()
+        _engines.add(self)
+
+    def compile(self, program: Program) -> Executable:
+        with self._lock:
+            self._running_machine()
+            executable = NativeExecutable(self, program)
+            self._executables.add(executable)
+            return executable
+
+    def peak_gflops(self) -> float:
+        """The measured speed of multiply-adds on registers, over all threads."""
+        with self._lock:
+            return float(binding.library().trivet_peak_gflops(self._running_machine().handle))
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            if self._machine:
+                self._machine.close()
+            self._machine = None
+            self._resize(0, 0)
+
+    def _running_machine(self) -> binding.Machine:
+        if self._machine is None:
+            if self._is_closed:
+                raise SettingError("this engine has been closed")
+            self._machine = binding.Machine(self.hardware.instruction_set, self.hardware.threads)
+        return self._machine
+
+    def _reserve(self, scratch_bytes: int, arena_bytes: int) -> tuple[Array, Array]:
+        if scratch_bytes > len(self._scratch) or arena_bytes > len(self._arena):
+            self._resize(max(scratch_bytes, len(self._scratch)), max(arena_bytes, len(self._arena)))
+        return self._scratch, self._arena
+
+    def _resize(self, scratch_bytes: int, arena_bytes: int) -> None:
+        for executable in self._executables:
+            executable._bound = None
+        self._scratch, self._arena = storage.allocate(scratch_bytes), storage.allocate(arena_bytes)
+
+
+def _restart_after_fork() -> None:
+    """A child has none of the parent's threads, and any of them may have held a lock."""
+    for engine in _engines:
+        engine._machine, engine._lock = None, threading.RLock()
+
+
+os.register_at_fork(after_in_child=_restart_after_fork)
+
+
+@dataclass(frozen=True)
+class _Bound:
+    """A plan's addresses in the engine's current memory."""
+
+    slots: ctypes.Array[ctypes.c_void_p]
+    inputs: list[tuple[str, Tensor, Array]]
+    outputs: list[tuple[str, Tensor, Array]]
+
+
+class NativeExecutable(Executable):
+    def __init__(self, engine: NativeEngine, program: Program) -> None:
+        nodes = program.nodes()
+        variables = list(
+            dict.fromkeys([*(node for node in nodes if isinstance(node, Variable)), *program.updates])
+        )
+        lowered = lower(program, storage.choose_orders(variables, nodes))
+        self._plan = plan = write_plan(lowered)
+        self._scratch_bytes = plan.scratch_bytes * engine.hardware.threads
+        self.memory_bytes = plan.arena_bytes + self._scratch_bytes + len(plan.constants)
+        needed = self.memory_bytes + 4 * sum(variable.size for variable in variables)
+        require_memory(needed, "one step of this model", "Use a smaller batch size or a smaller model")
+
+        self._engine, self._program, self._calls = engine, program, lowered.calls
+        self._loaded = binding.LoadedPlan(plan.words)
+        self._constants = storage.allocate(len(plan.constants))
+        self._constants[:] = np.frombuffer(plan.constants, np.uint8)
+        self._homes = [storage.adopt(variable) for variable in plan.variables]
+        self._fault = binding.Fault()
+        self._fault_address = ctypes.addressof(self._fault)
+        self._run_plan = binding.library().trivet_run
+        self._bound: _Bound | None = None
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        return self._run(inputs, None)
+
+    def profile(self, inputs: Mapping[str, Array]) -> list[Timing]:
+        seconds = np.zeros(len(self._calls))
+        self._run(inputs, seconds.ctypes.data)
+        return [
+            Timing(call.origin, call.kernel.name.lower(), float(time), call.flops, call.traffic())
+            for call, time in zip(self._calls, seconds, strict=True)
+        ]
+
+    def _run(self, inputs: Mapping[str, Array], seconds: int | None) -> dict[str, Array]:
+        engine = self._engine
+        with engine._lock:
+            machine = engine._machine or engine._running_machine()
+            bound = self._bound or self._bind()
+            for name, placeholder, target in bound.inputs:
+                array = np.asarray(inputs[name])
+                check_fed_shape(placeholder, array)
+                convert_into(target, convert(array, BOOL) if placeholder.dtype is BOOL else array)
+            status = self._run_plan(
+                machine.handle, self._loaded.handle, bound.slots, self._fault_address, seconds
+            )
+            if status == binding.Status.OUT_OF_RANGE:
+                node = self._calls[self._fault.call].node
+                assert node is not None and isinstance(node.op, ops.CheckRange)
+                raise node.op.error(self._fault.value, self._fault.element, node.shape)
+            return {name: source.astype(node.dtype) for name, node, source in bound.outputs}
+
+    def _bind(self) -> _Bound:
+        scratch, arena = self._engine._reserve(self._scratch_bytes, self._plan.arena_bytes)
+
+        def windows(
+            nodes: Mapping[str, Tensor], offsets: Mapping[str, int]
+        ) -> list[tuple[str, Tensor, Array]]:
+            return [
+                (
+                    name,
+                    node,
+                    np.ndarray(node.shape, INT if node.dtype == BOOL else node.dtype, arena, offsets[name]),
+                )
+                for name, node in nodes.items()
+            ]
+
+        addresses = [block.ctypes.data for block in (scratch, arena, self._constants, *self._homes)]
+        self._bound = _Bound(
+            (ctypes.c_void_p * len(addresses))(*addresses),
+            windows(self._program.inputs, self._plan.inputs),
+            windows(self._program.outputs, self._plan.outputs),
+        )
+        return self._bound

@@ -1,0 +1,154 @@
+"""Turns a program into kernel calls on buffers: the outputs first, then the guard, then the updates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trivet.engines.native import convolution, movement, products, reductions, stencils
+from trivet.engines.native.fusion import ELEMENTWISE, Fuser
+from trivet.engines.native.products import Epilogue
+from trivet.engines.native.rewrite import ProductWithEpilogue, in_creation_order, rewrite
+from trivet.engines.native.schedule import Call, Kernel, Schedule
+from trivet.engines.native.views import Buffer, Order, View, channels_last
+from trivet.graph import Constant, Program, Tensor, Variable, ops
+from trivet.graph.op import Op
+
+_RULES: dict[type[Op], Callable[..., View]] = {
+    ops.Reshape: movement.reshape,
+    ops.Transpose: movement.transpose,
+    ops.Broadcast: movement.broadcast,
+    ops.Slice: movement.slice_,
+    ops.Unslice: movement.unslice,
+    ops.Concat: movement.concat,
+    ops.Gather: movement.gather,
+    ops.ScatterAdd: movement.scatter_add,
+    ops.CheckRange: movement.check_range,
+    ops.RandomUniform: movement.random_uniform,
+    ops.Reduce: reductions.reduce,
+    ops.MatMul: products.matmul,
+    ops.Conv: convolution.forward,
+    ops.ConvInputGrad: convolution.input_gradient,
+    ops.ConvWeightGrad: convolution.weight_gradient,
+    ops.MaxPoolGrad: stencils.tied_max_pool_gradient,
+    ops.AvgPool: stencils.avg_pool,
+    ops.AvgPoolGrad: stencils.avg_pool_gradient,
+}
+"""Each takes the schedule, the node, its op and its inputs' views, and returns the result's view."""
+
+
+@dataclass(frozen=True)
+class Lowered:
+    calls: list[Call]
+    inputs: dict[str, View]
+    outputs: dict[str, View]
+    """Inputs and outputs are row-major and in the arena."""
+    stand_ins: dict[Buffer, Buffer]
+    """Results that are written straight into a variable's buffer."""
+
+
+class _Lowering:
+    def __init__(self, program: Program, orders: Mapping[Variable, Order]) -> None:
+        self.schedule = Schedule()
+        self.views: dict[Tensor, View] = {
+            variable: View.dense(Buffer(variable.size, variable), variable.shape, order)
+            for variable, order in orders.items()
+        }
+        self.views.update({node: self.schedule.new(node.shape) for node in program.inputs.values()})
+        self.new = rewrite(program)
+        results = [self.new[result] for result in program.results()]
+        self.nodes = in_creation_order(results)
+        destinations = {self.new[value]: variable for variable, value in program.updates.items()}
+        self.fuser = Fuser(self.schedule, self.views, self.nodes, results, destinations)
+        self.choices = {
+            node.inputs[2]: self.schedule.new(node.inputs[2].shape, channels_last(node.ndim))
+            for node in self.nodes
+            if isinstance(node.op, ops.MaxPoolGrad) and node.op.ties == "first"
+        }
+        """For each max pool whose gradient is taken: where it records the winning taps."""
+
+    def lower(self, node: Tensor) -> None:
+        if node in self.views:  # an input, a variable, or a sum that joined its operand's group
+            return
+        if node.size == 0:
+            self.views[node] = self.schedule.new(node.shape)
+        elif isinstance(node, Constant):
+            self.views[node] = self.schedule.constant(node.value)
+        elif isinstance(node.op, ELEMENTWISE):
+            self.fuser.add(node)
+        else:
+            self.fuser.close(node.inputs)
+            if node not in self.views:
+                inputs = [self.views[operand] for operand in node.inputs]
+                self.schedule.node = node
+                self.views[node] = self._call(node, node.op, inputs)
+
+    def _call(self, node: Tensor, op: Any, inputs: list[View]) -> View:
+        schedule = self.schedule
+        if any(view.size == 0 for view in inputs) and not isinstance(op, ops.Concat):
+            return schedule.constant(np.zeros((), np.float32)).broadcast(node.shape)  # a sum of nothing
+        if isinstance(op, ProductWithEpilogue):
+            epilogue = Epilogue(schedule.dense(inputs[2]) if len(inputs) > 2 else None, op.relu)
+            return _RULES[type(op.product)](schedule, node, op.product, *inputs[:2], epilogue)
+        if isinstance(op, ops.MaxPool):
+            return stencils.max_pool(schedule, node, op, inputs[0], self.choices.get(node))
+        if isinstance(op, ops.MaxPoolGrad) and op.ties == "first":
+            return stencils.max_pool_gradient(schedule, node, op, inputs[0], self.choices[node.inputs[2]])
+        return _RULES[type(op)](schedule, node, op, *inputs)
+
+    def output(self, result: Tensor) -> View:
+        view = self.fuser.view_of(self.new[result])
+        self.schedule.node = result
+        return self.schedule.dense(view) if view.buffer.holds is None else self.schedule.copied(view)
+
+    def update(self, program: Program) -> dict[Buffer, Buffer]:
+        """Schedules the guard and the updates. Returns the results that can be written in place."""
+        schedule = self.schedule
+        if program.guard is not None:
+            schedule.emit(Kernel.CHECK_FINITE, 1, [self.fuser.view_of(self.new[program.guard])], [])
+        first_update, values = len(schedule.calls), {}
+        for variable, result in program.updates.items():
+            value, schedule.node = self.fuser.view_of(self.new[result]), result
+            # Another variable's value must be saved before that variable changes.
+            values[self.views[variable]] = (
+                schedule.copied(value) if isinstance(value.buffer.holds, Variable) else value
+            )
+        stand_ins = _in_place(schedule.calls, first_update, values)
+        for (target, value), result in zip(values.items(), program.updates.values(), strict=True):
+            if value.buffer not in stand_ins:
+                schedule.node = result
+                schedule.copy(value, target)
+        return stand_ins
+
+
+def _in_place(calls: list[Call], first_update: int, values: Mapping[View, View]) -> dict[Buffer, Buffer]:
+    """Which new values may be written straight over the old: those whose call is the last to read them."""
+    last_call = {view.buffer: index for index, call in enumerate(calls) for view in call.views()}
+    users: dict[Buffer, int] = {}
+    for value in values.values():
+        users[value.buffer] = users.get(value.buffer, 0) + 1
+    stand_ins = {}
+    for target, value in values.items():
+        index = last_call.get(value.buffer, -1)
+        if index < first_update or value.buffer not in calls[index].may_overwrite or users[value.buffer] > 1:
+            continue
+        is_whole = value.buffer.size == target.size and value.is_dense(target.order)
+        last_read = last_call.get(target.buffer, -1)
+        overwritable = [view.buffer for view in calls[index].may_overwrite[value.buffer]]
+        if is_whole and (last_read < index or (last_read == index and target.buffer in overwritable)):
+            stand_ins[value.buffer] = target.buffer
+    return stand_ins
+
+
+def lower(program: Program, orders: Mapping[Variable, Order]) -> Lowered:
+    """`orders` gives the memory order of every variable that the program reads or updates."""
+    lowering = _Lowering(program, orders)
+    for node in lowering.nodes:
+        lowering.lower(node)
+    outputs = {name: lowering.output(result) for name, result in program.outputs.items()}
+    stand_ins = lowering.update(program)
+    inputs = {name: lowering.views[node] for name, node in program.inputs.items()}
+    return Lowered(lowering.schedule.calls, inputs, outputs, stand_ins)

@@ -1,0 +1,66 @@
+"""Writes a lowered program in the runtime's plan format, which runtime/core/plan.h describes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trivet.engines.native import arena
+from trivet.engines.native.lowering import Lowered
+from trivet.engines.native.views import Buffer, View
+from trivet.graph import Array, Variable
+
+_MAGIC, _VERSION = 0x4E4C5054, 1
+_NO_ADDRESS, _OFFSET_BITS = -1, 40
+SCRATCH_SLOT, ARENA_SLOT, CONSTANTS_SLOT, FIRST_VARIABLE_SLOT = range(4)
+
+
+@dataclass(frozen=True)
+class Plan:
+    words: Array
+    constants: bytes
+    variables: list[Variable]
+    """In the order of their slots."""
+    arena_bytes: int
+    scratch_bytes: int
+    """Per thread."""
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+    """Byte offsets in the arena."""
+
+
+def write_plan(lowered: Lowered) -> Plan:
+    offsets, arena_bytes = arena.place(lowered)
+    addresses = {buffer: (ARENA_SLOT << _OFFSET_BITS) + offset for buffer, offset in offsets.items()}
+    constants, variables = bytearray(), []
+
+    def address(buffer: Buffer) -> int:
+        buffer = lowered.stand_ins.get(buffer, buffer)
+        if buffer not in addresses and isinstance(buffer.holds, Variable):
+            addresses[buffer] = (FIRST_VARIABLE_SLOT + len(variables)) << _OFFSET_BITS
+            variables.append(buffer.holds)
+        elif buffer not in addresses and isinstance(buffer.holds, np.ndarray):
+            addresses[buffer] = (CONSTANTS_SLOT << _OFFSET_BITS) + len(constants)
+            constants.extend(buffer.holds.tobytes().ljust(arena.footprint(buffer.size), b"\0"))
+        return addresses[buffer]
+
+    scratch_bytes = arena.footprint(max((call.scratch for call in lowered.calls), default=0))
+    words = [_MAGIC, _VERSION, len(lowered.calls), scratch_bytes]
+    for call in lowered.calls:
+        words += [call.kernel, call.tasks, len(call.words)]
+        words += [
+            address(word.buffer) + 4 * word.offset
+            if isinstance(word, View)
+            else _NO_ADDRESS
+            if word is None
+            else word
+            for word in call.words
+        ]
+    inputs, outputs = (
+        {name: offsets[view.buffer] + 4 * view.offset for name, view in views.items()}
+        for views in (lowered.inputs, lowered.outputs)
+    )
+    return Plan(
+        np.array(words, np.int64), bytes(constants), variables, arena_bytes, scratch_bytes, inputs, outputs
+    )

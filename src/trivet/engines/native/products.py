@@ -1,0 +1,155 @@
+"""Plans calls of the product kernel, and matrix products on it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trivet.engines.native.reductions import sum_parts
+from trivet.engines.native.schedule import (
+    WIDEST_VECTOR,
+    Kernel,
+    Schedule,
+    Word,
+    axes,
+    divide_up,
+    round_up,
+    task_count,
+)
+from trivet.engines.native.views import Loop, Order, View
+from trivet.graph import Shape, Tensor, ops
+
+PRODUCTS_PER_TASK = 1 << 17
+"""Multiply-adds: about two microseconds."""
+_PANEL = 64
+"""The most columns that the kernel takes at once."""
+_ROW_STEP = 24
+"""A multiple of every tile's height."""
+_DEPTHS_PER_PART = 512
+"""With fewer, adding up the parts costs more than a few percent."""
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What happens to a product before it is stored. `bias` is dense."""
+
+    bias: View | None = None
+    relu: bool = False
+
+
+PLAIN = Epilogue()
+
+
+@dataclass(frozen=True)
+class Product:
+    """c[batch][row][column] = the sum over depths of a[batch][row][depth] * b[batch][depth][column].
+
+    The views give only the first elements. Columns are contiguous, and b's depths are `b_depth` apart.
+    """
+
+    a: View
+    b: View
+    rows: Sequence[Loop]
+    """(size, stride in a, stride in c)."""
+    depths: Sequence[Loop]
+    """(size, stride in a)."""
+    b_depth: int
+    columns: int
+    batches: Sequence[Loop] = ()
+    """(size, stride in a, stride in b, stride in c)."""
+
+    def _counts(self) -> tuple[int, int, int]:
+        batches, rows, depths = (
+            math.prod(loop[0] for loop in each) for each in (self.batches, self.rows, self.depths)
+        )
+        return batches, rows, depths
+
+    def _tasks_per_batch(self) -> int:
+        batches, rows, depths = self._counts()
+        work = batches * rows * depths * round_up(self.columns, WIDEST_VECTOR)
+        return divide_up(task_count(work, PRODUCTS_PER_TASK), batches)
+
+    def write(
+        self, schedule: Schedule, c: View, epilogue: Epilogue = PLAIN, *, bias_batch: int = 0, parts: int = 1
+    ) -> None:
+        """With several parts, each takes a share of the depths, and `c` is followed by room for them all."""
+        batches, rows, depths = self._counts()
+        # Blocks are near square, which reads the least of a and b.
+        block = rows * self.columns / divide_up(self._tasks_per_batch(), parts)
+        width = round_up(math.ceil(max(math.sqrt(block), block / rows)), _PANEL)
+        width = self.columns if 2 * width > self.columns and rows > 4 * _PANEL else min(width, self.columns)
+        row_blocks = max(min(round(rows * width / block), rows // (2 * _ROW_STEP - 16)), 1)
+        height = round_up(divide_up(rows, row_blocks), _ROW_STEP if rows > 8 * _ROW_STEP else 2)
+
+        words: list[Word] = [self.a, self.b, c, epilogue.bias, epilogue.relu]
+        for loops, operand in (
+            (self.batches, 1),
+            (self.batches, 2),
+            (self.batches, 3),
+            (self.rows, 1),
+            (self.rows, 2),
+        ):
+            words += axes((loop[0], loop[operand]) for loop in loops)
+        words += [
+            *axes(self.depths),
+            bias_batch,
+            self.b_depth,
+            c.size,
+            rows,
+            self.columns,
+            depths,
+            parts,
+            height,
+            width,
+        ]
+        tasks = batches * parts * divide_up(rows, height) * divide_up(self.columns, width)
+        schedule.emit(Kernel.PRODUCT, tasks, words, [c], flops=2 * batches * rows * depths * self.columns)
+
+    def result(self, schedule: Schedule, shape: Shape, order: Order | None = None) -> View:
+        """A new buffer with the product. A long sum into a small result is shared out by depth."""
+        parts = task_count(self._counts()[2], _DEPTHS_PER_PART, most=self._tasks_per_batch())
+        partial = schedule.new((parts, math.prod(shape)))
+        self.write(schedule, View.dense(partial.buffer, shape, order), parts=parts)
+        return sum_parts(schedule, partial, shape, order)
+
+
+def _cost(a: View, b: View, shape: Shape) -> float:
+    """Roughly the cycles of a @ b with b's columns in vectors, including a copy if they are not contiguous."""
+    vectors = math.prod(shape[:-1]) * a.shape[-1] * divide_up(shape[-1], WIDEST_VECTOR)
+    return vectors + (0 if b.strides[-1] == 1 or shape[-1] == 1 else b.size)
+
+
+def matmul(
+    schedule: Schedule, node: Tensor, op: ops.MatMul, a: View, b: View, epilogue: Epilogue = PLAIN
+) -> View:
+    shape, rank = node.shape, node.ndim
+    a, b = (view.broadcast((1,) * (rank - len(view.shape)) + view.shape) for view in (a, b))
+    swap = (*range(rank - 2), rank - 1, rank - 2)
+    swapped_shape = tuple(shape[axis] for axis in swap)
+    # The transposed product leaves a transposed result, which its user will probably have to rearrange.
+    if epilogue == PLAIN and _cost(
+        b.transposed(swap), a.transposed(swap), swapped_shape
+    ) + 2 * node.size < _cost(a, b, shape):
+        return _matmul(schedule, b.transposed(swap), a.transposed(swap), swapped_shape, PLAIN).transposed(
+            swap
+        )
+    return _matmul(schedule, a, b, shape, epilogue)
+
+
+def _matmul(schedule: Schedule, a: View, b: View, shape: Shape, epilogue: Epilogue) -> View:
+    if b.strides[-1] != 1 and shape[-1] > 1:
+        b = schedule.copied(b)
+    a, b, c = (
+        a.broadcast(shape[:-2] + a.shape[-2:]),
+        b.broadcast(shape[:-2] + b.shape[-2:]),
+        schedule.new(shape),
+    )
+    batches = list(zip(shape, a.strides, b.strides, c.strides, strict=True))[:-2]
+    product = Product(
+        a, b, [(shape[-2], a.strides[-2], shape[-1])], a.loops([-1]), b.strides[-2], shape[-1], batches
+    )
+    if epilogue == PLAIN:
+        return product.result(schedule, shape)
+    product.write(schedule, c, epilogue)
+    return c

@@ -1,0 +1,49 @@
+"""Plans sums, extremes and argmax."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from trivet.engines.native.schedule import Kernel, Schedule, divide_up, task_count
+from trivet.engines.native.views import Order, View
+from trivet.graph import Shape, Tensor, ops
+from trivet.graph.shapes import FLOAT
+
+_KINDS = ("sum", "max", "min", "argmax")
+"""As `reduce_kind`."""
+_COLUMNS_PER_STRIP = 64
+
+
+def _emit(
+    schedule: Schedule, kind: str, source: View, target: View, length: int, inner: int, is_integer: bool
+) -> None:
+    outer = target.size // inner
+    tasks = task_count(source.size, most=outer * divide_up(inner, _COLUMNS_PER_STRIP))
+    schedule.emit(
+        Kernel.REDUCE, tasks, [source, target, _KINDS.index(kind), is_integer, outer, length, inner], [target]
+    )
+
+
+def sum_parts(schedule: Schedule, parts: View, shape: Shape, order: Order | None = None) -> View:
+    """Adds up a buffer of partial results, each dense in `order`, always in the same sequence."""
+    count = parts.size // math.prod(shape)
+    if count == 1:
+        return View.dense(parts.buffer, shape, order)
+    total = schedule.new(shape, order)
+    _emit(schedule, "sum", parts, total, count, total.size, is_integer=False)
+    return total
+
+
+def reduce(schedule: Schedule, node: Tensor, op: ops.Reduce, x: View) -> View:
+    order = tuple(range(len(x.shape))) if x.is_broadcast else x.order
+    x = schedule.dense(x, order)
+    # Axes that are neighbours in memory go in one pass.
+    spread = [axis for axis in order if x.shape[axis] > 1]
+    runs = [list(run) for is_reduced, run in itertools.groupby(spread, op.axes.__contains__) if is_reduced]
+    for run in runs or [list(op.axes[:1])] * (op.kind == "argmax"):
+        target = schedule.new(tuple(1 if axis in run else size for axis, size in enumerate(x.shape)), order)
+        length, inner = x.size // target.size, x.strides[run[-1]]
+        _emit(schedule, op.kind, x, target, length, inner, node.inputs[0].dtype != FLOAT)
+        x = target
+    return x

@@ -1,0 +1,171 @@
+"""The list of kernel calls being planned, and the one way to move data between layouts."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from trivet.engines.native.views import Buffer, Loop, Order, View, merged
+from trivet.errors import ShapeError
+from trivet.graph import Array, Origin, Shape, Tensor
+
+MAX_AXES = 8
+MAX_TASKS = 64
+"""Enough for 16 cores to share a call evenly. Work is cut by shapes alone, never by the thread count."""
+ELEMENTS_PER_TASK = 8192
+"""About two microseconds of memory traffic: less is not worth handing to another core."""
+WIDEST_VECTOR = 16
+
+Word: TypeAlias = int | View | None
+"""A kernel argument. A view stands for the address of its first element, and None for no address."""
+
+
+class Kernel(enum.IntEnum):
+    """In the order of KERNELS in runtime/kernels/arguments.h, which also gives each one's arguments."""
+
+    COPY = 0
+    MAP = enum.auto()
+    REDUCE = enum.auto()
+    PRODUCT = enum.auto()
+    WINOGRAD = enum.auto()
+    WINOGRAD_WEIGHTS = enum.auto()
+    STENCIL = enum.auto()
+    GATHER = enum.auto()
+    SCATTER_ADD = enum.auto()
+    RANDOM = enum.auto()
+    CHECK_RANGE = enum.auto()
+    CHECK_FINITE = enum.auto()
+
+
+@dataclass(eq=False)
+class Call:
+    kernel: Kernel
+    tasks: int
+    words: list[Word]
+    writes: list[Buffer]
+    node: Tensor | None
+    """What the call computes, for profiles and error messages."""
+    scratch: int = 0
+    """Elements per thread."""
+    flops: int = 0
+    may_overwrite: dict[Buffer, list[View]] = field(default_factory=dict)
+    """For an output, the inputs whose place it can take if nothing needs them later."""
+
+    @property
+    def origin(self) -> Origin:
+        return Origin() if self.node is None else self.node.origin
+
+    def views(self) -> list[View]:
+        return [word for word in self.words if isinstance(word, View)]
+
+    def traffic(self) -> int:
+        """Bytes read and written, counting each element once."""
+        return 4 * sum(min(view.size, view.buffer.size) for view in self.views())
+
+
+def divide_up(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, step: int) -> int:
+    return divide_up(a, step) * step
+
+
+def task_count(work: int, work_per_task: int = ELEMENTS_PER_TASK, most: int = MAX_TASKS) -> int:
+    """A power of two where `most` allows, since those divide evenly among the usual core counts."""
+    return min(1 << (max(work // work_per_task, 1).bit_length() - 1), most, MAX_TASKS)
+
+
+def axes(loops: Iterable[Loop]) -> list[int]:
+    """Loops of (size, stride) as the words of C's `axes`."""
+    listed = merged(loops) or [(1, 0)]
+    if len(listed) > MAX_AXES:
+        raise ShapeError(f"the native engine rearranges at most {MAX_AXES} axes at once, not {len(listed)}")
+    unused = [0] * (MAX_AXES - len(listed))
+    return [len(listed), *(size for size, _ in listed), *unused, *(stride for _, stride in listed), *unused]
+
+
+class Schedule:
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self.node: Tensor | None = None
+        """The node that new calls belong to."""
+        self._constants: dict[bytes, Buffer] = {}
+
+    def emit(
+        self,
+        kernel: Kernel,
+        tasks: int,
+        words: Sequence[Word],
+        writes: Sequence[View],
+        *,
+        scratch: int = 0,
+        flops: int = 0,
+    ) -> Call:
+        self.calls.append(
+            Call(kernel, tasks, list(words), [view.buffer for view in writes], self.node, scratch, flops)
+        )
+        return self.calls[-1]
+
+    def new(self, shape: Shape, order: Order | None = None) -> View:
+        return View.dense(Buffer(math.prod(shape)), shape, order)
+
+    def constant(self, values: Array) -> View:
+        stored = np.ascontiguousarray(values, np.float32 if values.dtype.kind == "f" else np.int32)
+        return View.dense(
+            self._constants.setdefault(stored.tobytes(), Buffer(stored.size, stored)), values.shape
+        )
+
+    def copy(self, source: View, target: View) -> None:
+        if target.size == 0:
+            return
+        source = source.broadcast(target.shape)
+        loops = merged(
+            (target.shape[axis], source.strides[axis], target.strides[axis]) for axis in target.order
+        )
+        columns = loops.pop() if loops else (1, 1, 1)
+        # Rows follow the source's fastest axis, so that a transpose reads and writes whole cache lines.
+        fastest = min(reversed(range(len(loops))), key=lambda at: abs(loops[at][1]) or math.inf, default=None)
+        rows = (1, 0, 0) if fastest is None else loops.pop(fastest)
+        planes = math.prod(loop[0] for loop in loops)
+        words: list[Word] = [
+            source,
+            target,
+            *axes(loop[:2] for loop in loops),
+            *axes(loop[::2] for loop in loops),
+        ]
+        words += [planes, rows[0], columns[0], rows[1], columns[1], rows[2], columns[2]]
+        self.emit(Kernel.COPY, task_count(target.size, most=planes * divide_up(rows[0], 16)), words, [target])
+
+    def clear(self, target: View) -> None:
+        self.copy(self.constant(np.zeros((), np.float32)), target)
+
+    def copied(self, source: View, order: Order | None = None) -> View:
+        target = self.new(source.shape, order)
+        self.copy(source, target)
+        return target
+
+    def dense(self, source: View, order: Order | None = None) -> View:
+        """`source` with its elements following one another in `order`; a copy only if they don't already."""
+        if not source.is_dense(order):
+            return self.copied(source, order)
+        return View.dense(source.buffer, source.shape, order)._replace(offset=source.offset)
+
+    def padded(self, source: View, widths: Sequence[tuple[int, int]], order: Order) -> View:
+        """A copy with zeros (before, after) along each axis."""
+        target = self.new(
+            tuple(size + sum(sides) for size, sides in zip(source.shape, widths, strict=True)), order
+        )
+        inside = target
+        for axis in order:
+            (before, after), size = widths[axis], source.shape[axis]
+            self.clear(inside.sliced(axis, 0, before))
+            self.clear(inside.sliced(axis, before + size, after))
+            inside = inside.sliced(axis, before, size)
+        self.copy(source, inside)
+        return target

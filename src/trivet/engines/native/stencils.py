@@ -1,0 +1,164 @@
+"""Plans pooling, depthwise convolution and their gradients, by listing the taps of each row and column.
+
+Along one axis, a window links an input pixel, a tap and an output pixel. Grouping the links by output gives
+the forward pass, by input the input's gradient, and by tap the weights' gradient.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+import math
+from typing import Literal
+
+import numpy as np
+
+from trivet.engines.native.products import PLAIN, Epilogue
+from trivet.engines.native.reductions import sum_parts
+from trivet.engines.native.schedule import WIDEST_VECTOR, Kernel, Schedule, divide_up, round_up, task_count
+from trivet.engines.native.views import View, channels_last, outputs_last
+from trivet.errors import ShapeError
+from trivet.graph import Array, Shape, Tensor, ops
+from trivet.graph.ops import Window
+
+Role = Literal["input", "tap", "output"]
+_STRANDS = 4
+"""As in runtime/kernels/stencil.c."""
+
+
+class Mode(enum.IntEnum):
+    """As `stencil_mode`."""
+
+    WEIGHTED = 0
+    SCALED = 1
+    MAX = 2
+    IF_CHOSEN = 3
+    IF_EQUAL = 4
+
+
+@functools.lru_cache(maxsize=64)
+def _tap_table(
+    window: Window, image: Shape, axes: range, roles: tuple[Role, Role, Role], average: ops.AvgPool | None
+) -> Array:
+    """The table for some spatial axes of `image` (1, C, *spatial), as `stencil_arguments` describes it.
+
+    `roles` says what the lists, the offsets and the keys count. An average has its scales in place of keys.
+    """
+    sizes = {"input": image[2:], "tap": window.kernel, "output": window.output(image)}
+    if image[1] * max(map(math.prod, sizes.values())) >= 2**31:
+        raise ShapeError(f"the native engine pools samples of under 2^31 elements, not of shape {image[1:]}")
+    grid = np.indices([sizes[role][axis] for role in ("output", "tap") for axis in axes], sparse=True)
+    places = {role: np.zeros(np.broadcast_shapes(*(each.shape for each in grid)), np.int64) for role in sizes}
+    exists, scales = np.ones(places["tap"].shape, bool), np.ones(places["tap"].shape, np.float32)
+    for axis, output, tap in zip(axes, grid, grid[len(axes) :], strict=False):
+        pixel = output * window.stride[axis] + tap * window.dilation[axis] - window.padding[axis][0]
+        exists &= (pixel >= 0) & (pixel < image[2 + axis])
+        for role, index in ("input", pixel), ("tap", tap), ("output", output):
+            places[role] = places[role] * sizes[role][axis] + index
+        if average:
+            scales /= average.divisors(axis, image[2:])[output]
+
+    lists, offsets, keys = (np.asarray(places[role])[exists] for role in roles)
+    offsets, keys = (
+        index * image[1] * math.prod(sizes[role][axes.stop :])
+        for index, role in zip((offsets, keys), roles[1:], strict=True)
+    )
+    taps = np.stack([offsets, scales[exists].view(np.int32) if average else keys], axis=1)
+    counts = np.bincount(lists, minlength=math.prod(sizes[roles[0]][axis] for axis in axes))
+    boundaries = list(itertools.accumulate(counts, initial=0))
+    return np.concatenate([boundaries, taps[np.argsort(lists, kind="stable")].ravel()]).astype(np.int32)
+
+
+def _stencil(
+    schedule: Schedule,
+    mode: Mode,
+    window: Window,
+    image: Shape,
+    roles: tuple[Role, Role, Role],
+    shape: Shape,
+    a: View,
+    b: View | None = None,
+    c: View | None = None,
+    *,
+    relu: bool = False,
+    average: ops.AvgPool | None = None,
+) -> View:
+    """`image` is the shape of the window's input, and `shape` that of the result. `b` and `c` must be dense."""
+    order = channels_last(len(shape))
+    a, y = schedule.dense(a, order), schedule.new(shape, order)
+    samples, channels, rows, columns = shape[0], shape[1], math.prod(shape[2:-1]), shape[-1]
+    tables = (
+        schedule.constant(_tap_table(window, (1, *image[1:]), axes, roles, average))
+        for axes in (range(window.rank - 1), range(window.rank - 1, window.rank))
+    )
+    is_shared = mode == Mode.WEIGHTED and roles[2] == "tap"
+    b_sample = 0 if b is None or is_shared else b.size // samples
+
+    wanted = task_count(a.size + y.size)
+    filling = _STRANDS // math.gcd(
+        _STRANDS, divide_up(channels, WIDEST_VECTOR)
+    )  # samples that fill the strands
+    samples_per_task = round_up(divide_up(samples, wanted), filling)
+    sample_blocks = divide_up(samples, samples_per_task)
+    rows_per_task = divide_up(rows, divide_up(min(wanted, 16), sample_blocks))
+    words = [a, b, c, y, *tables, mode, relu, samples, rows, columns, channels, a.size // samples, b_sample]
+    links = samples * channels * math.prod(window.output(image)) * math.prod(window.kernel)
+    schedule.emit(
+        Kernel.STENCIL,
+        sample_blocks * divide_up(rows, rows_per_task),
+        [*words, samples_per_task, rows_per_task],
+        [y, c] if c and mode == Mode.MAX else [y],
+        flops=2 * links if mode == Mode.WEIGHTED else 0,
+    )
+    return y
+
+
+_FORWARD: tuple[Role, Role, Role] = ("output", "input", "tap")
+_BACKWARD: tuple[Role, Role, Role] = ("input", "output", "tap")
+
+
+def depthwise(
+    schedule: Schedule, window: Window, x: View, w: View, shape: Shape, epilogue: Epilogue = PLAIN
+) -> View:
+    w = schedule.dense(w, outputs_last(len(shape)))
+    return _stencil(
+        schedule, Mode.WEIGHTED, window, x.shape, _FORWARD, shape, x, w, epilogue.bias, relu=epilogue.relu
+    )
+
+
+def depthwise_input_gradient(schedule: Schedule, window: Window, dy: View, w: View, shape: Shape) -> View:
+    w = schedule.dense(w, outputs_last(len(shape)))
+    return _stencil(schedule, Mode.WEIGHTED, window, shape, _BACKWARD, shape, dy, w)
+
+
+def depthwise_weight_gradient(schedule: Schedule, window: Window, x: View, dy: View, shape: Shape) -> View:
+    dy, each_sample = schedule.dense(dy, channels_last(len(shape))), (*x.shape[:2], *window.kernel)
+    parts = _stencil(schedule, Mode.WEIGHTED, window, x.shape, ("tap", "input", "output"), each_sample, x, dy)
+    return sum_parts(schedule, parts, shape, outputs_last(len(shape)))
+
+
+def max_pool(schedule: Schedule, node: Tensor, op: ops.MaxPool, x: View, choices: View | None) -> View:
+    """`choices` receives which tap won, so that the gradient does not need x."""
+    return _stencil(schedule, Mode.MAX, op.window, x.shape, _FORWARD, node.shape, x, c=choices)
+
+
+def max_pool_gradient(schedule: Schedule, node: Tensor, op: ops.MaxPoolGrad, dy: View, choices: View) -> View:
+    return _stencil(schedule, Mode.IF_CHOSEN, op.window, node.shape, _BACKWARD, node.shape, dy, choices)
+
+
+def tied_max_pool_gradient(
+    schedule: Schedule, node: Tensor, op: ops.MaxPoolGrad, dy: View, x: View, y: View
+) -> View:
+    x, y = (schedule.dense(view, channels_last(node.ndim)) for view in (x, y))
+    return _stencil(schedule, Mode.IF_EQUAL, op.window, node.shape, _BACKWARD, node.shape, dy, y, x)
+
+
+def avg_pool(schedule: Schedule, node: Tensor, op: ops.AvgPool, x: View) -> View:
+    return _stencil(schedule, Mode.SCALED, op.window, x.shape, _FORWARD, node.shape, x, average=op)
+
+
+def avg_pool_gradient(schedule: Schedule, node: Tensor, op: ops.AvgPoolGrad, dy: View) -> View:
+    return _stencil(
+        schedule, Mode.SCALED, op.pool.window, node.shape, _BACKWARD, node.shape, dy, average=op.pool
+    )

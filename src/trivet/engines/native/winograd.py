@@ -1,0 +1,129 @@
+"""Plans stride-1 convolutions with 3x3 and 5x5 filters by Winograd's method, in tiles of 4x4 outputs.
+
+The kernels transform the images. The weights' transform and its transpose are small matrix products.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from trivet.engines.native.products import PLAIN, Epilogue, Product
+from trivet.engines.native.reductions import sum_parts
+from trivet.engines.native.schedule import WIDEST_VECTOR, Kernel, Schedule, divide_up, round_up, task_count
+from trivet.engines.native.views import View, channels_last, outputs_last
+from trivet.graph import Array, Shape
+from trivet.graph.ops import Window
+
+_TILE = 4
+_POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
+"""As in runtime/kernels/winograd_transforms.h; infinity comes last."""
+_TRANSFORM_COST = 5
+"""Measured: taking one vector to or from one point takes as long as this many vector multiply-adds."""
+_WEIGHT_COST = 30
+"""In tiles: transforming the weights and streaming them from memory costs as much as this many more."""
+_TILES_PER_BLOCK = 24
+_CHANNELS_PER_TASK = 64
+
+
+def _tiles(output: Shape) -> int:
+    return output[0] * divide_up(output[2], _TILE) * divide_up(output[3], _TILE)
+
+
+def pays(window: Window, groups: int, channels: int, output: Shape) -> bool:
+    """Whether the method applies and, by a count of vector operations, beats the direct one clearly."""
+    if window.kernel not in ((3, 3), (5, 5)) or groups > 1 or {*window.stride, *window.dilation} != {1}:
+        return False
+    inputs, outputs = divide_up(channels, WIDEST_VECTOR), divide_up(output[1], WIDEST_VECTOR)
+    direct = output[0] * math.prod(output[2:]) * math.prod(window.kernel) * channels * outputs
+    per_point = channels * outputs * (_tiles(output) + _WEIGHT_COST) + _TRANSFORM_COST * (
+        inputs + outputs
+    ) * _tiles(output)
+    return (window.kernel[0] + _TILE - 1) ** 2 * per_point < 0.8 * direct
+
+
+@functools.cache
+def _weight_transform(size: int) -> Array:
+    """(points, taps): a filter, as a polynomial in two variables, at each pair of points, with Lagrange's divisors."""
+    points = _POINTS[: size + _TILE - 2]
+    rows = [[p**power / math.prod(p - q for q in points if q != p) for power in range(size)] for p in points]
+    along_one_axis = np.array([*rows, [0] * (size - 1) + [1]])
+    return np.kron(along_one_axis, along_one_axis)
+
+
+def _transformed(schedule: Schedule, matrix: Array, planes: View) -> View:
+    """`matrix` times a dense stack of as many planes as it has columns."""
+    rows, depths = matrix.shape
+    width = planes.size // depths
+    product = Product(schedule.constant(matrix), planes, [(rows, depths, width)], [(depths, 1)], width, width)
+    result = product.result(schedule, (rows, width))
+    schedule.calls[-1].flops = 0  # overhead, not the convolution's own work
+    return result
+
+
+def _scratch(size: int, tiles: int, channels: int, filters: int) -> int:
+    return (size + _TILE - 1) ** 2 * (
+        tiles * (round_up(channels, WIDEST_VECTOR) + round_up(filters, WIDEST_VECTOR)) + 32
+    )
+
+
+def _shape_words(size: int, x: Shape, y: Shape, corner: tuple[int, int], tiles_per_block: int) -> list[int]:
+    return [size, x[0], *x[2:], x[1], *y[2:], y[1], *corner, tiles_per_block]
+
+
+def _convolve(
+    schedule: Schedule,
+    x: View,
+    w: View,
+    transform: Array,
+    corner: tuple[int, int],
+    shape: Shape,
+    epilogue: Epilogue,
+) -> View:
+    size = w.shape[2]
+    weights = _transformed(schedule, transform, schedule.dense(w, outputs_last(4)))
+    x, y = schedule.dense(x, channels_last(4)), schedule.new(shape, channels_last(4))
+    block = _TILES_PER_BLOCK
+    words = [x, weights, y, epilogue.bias, epilogue.relu, *_shape_words(size, x.shape, shape, corner, block)]
+    scratch, flops = _scratch(size, block, x.shape[1], shape[1]), 2 * y.size * w.size // shape[1]
+    schedule.emit(Kernel.WINOGRAD, divide_up(_tiles(shape), block), words, [y], scratch=scratch, flops=flops)
+    return y
+
+
+def forward(schedule: Schedule, window: Window, x: View, w: View, shape: Shape, epilogue: Epilogue) -> View:
+    (top, _), (left, _) = window.padding
+    return _convolve(schedule, x, w, _weight_transform(window.kernel[0]), (top, left), shape, epilogue)
+
+
+def input_gradient(schedule: Schedule, window: Window, dy: View, w: View, shape: Shape) -> View:
+    """A convolution with the filters turned half round, and inputs and outputs exchanged."""
+    size, ((top, _), (left, _)) = window.kernel[0], window.padding
+    turning, corner = _weight_transform(size)[:, ::-1], (size - 1 - top, size - 1 - left)
+    return _convolve(schedule, dy, w.transposed((1, 0, 2, 3)), turning, corner, shape, PLAIN)
+
+
+def weight_gradient(schedule: Schedule, window: Window, x: View, dy: View, shape: Shape) -> View:
+    size, ((top, _), (left, _)) = window.kernel[0], window.padding
+    x, dy = schedule.dense(x, channels_last(4)), schedule.dense(dy, channels_last(4))
+    transform = _weight_transform(size)
+    filters, channels = (min(count, _CHANNELS_PER_TASK) for count in shape[:2])
+    blocks = divide_up(shape[0], filters) * divide_up(shape[1], channels)
+    # Each part has a whole set of sums to write and add up, so it must cover enough tiles to pay for them.
+    parts = task_count(_tiles(dy.shape), 2 * max(channels, filters), most=divide_up(32, blocks))
+    sums = schedule.new((parts, len(transform), shape[1], shape[0]))
+    block = _TILES_PER_BLOCK
+    words = [
+        x,
+        dy,
+        sums,
+        parts,
+        channels,
+        filters,
+        *_shape_words(size, x.shape, dy.shape, (top, left), block),
+    ]
+    scratch, flops = _scratch(size, block, channels, filters), 2 * dy.size * math.prod(shape[1:])
+    schedule.emit(Kernel.WINOGRAD_WEIGHTS, parts * blocks, words, [sums], scratch=scratch, flops=flops)
+    dw = _transformed(schedule, transform.T, sum_parts(schedule, sums, sums.shape[1:]))
+    return View.dense(dw.buffer, shape, outputs_last(4))
