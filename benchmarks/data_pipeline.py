@@ -18,7 +18,7 @@ from trivet.data.workers import usable_cores
 
 ROUNDS = 5
 MEAN, STD = (125.3, 123.0, 113.9), (63.0, 62.1, 66.7)
-PHOTOS = 300
+PHOTOS, DISTINCT_PHOTOS = 500, 100
 
 
 def seconds_per_batch(loaders):
@@ -92,6 +92,9 @@ def write_photos(folder, count):
     for number in range(count):
         path = Path(folder, f"class{number % 2}", f"{number}.jpg")
         path.parent.mkdir(exist_ok=True)
+        if number >= DISTINCT_PHOTOS:
+            path.hardlink_to(path.with_stem(str(number % DISTINCT_PHOTOS)))
+            continue
         coarse = Image.fromarray(rng.integers(0, 256, (75, 100, 3), dtype=np.uint8))
         coarse.resize((500, 375)).save(path, quality=90)
 
@@ -104,14 +107,15 @@ def photo_batches(folder, workers=None):
 
 def print_peak_memory(folder):
     """Runs in a process of its own. Linux's VmHWM, unlike ru_maxrss, does not inherit the parent's peak."""
-    for _ in photo_batches(folder).prefetch():
+    for _ in photo_batches(folder).repeat().take(10 * PHOTOS // 32).prefetch():
         pass
     status = Path("/proc/self/status").read_text()
     print(int(status.partition("VmHWM:")[2].split()[0]) / 1024)
 
 
 def measure_memory():
-    print("\nPeak memory over one epoch of JPEGs, cropped to 224x224")
+    # Both runs are equally long, since the allocator takes some dozens of batches to reach its level.
+    print(f"\nPeak memory while reading {10 * PHOTOS} JPEGs, cropped to 224x224, from a folder of")
     peaks = []
     for count in PHOTOS, 10 * PHOTOS:
         with tempfile.TemporaryDirectory() as folder:

@@ -22,7 +22,7 @@ _DEFERRED_BYTES = 1 << 14  # what a picture counts for before it is decoded
 class Deferred:
     """A column of pictures that are decoded, on threads, only when somebody looks.
 
-    Transforms join the jobs until one fixes the size, so a batch of large photos is never held whole.
+    Transforms join the jobs until one makes the pictures small, so full-size photos are never held together.
     """
 
     jobs: Sequence[Callable[[], Array]]

@@ -230,7 +230,7 @@ class Dataset:
         """What an error calls one row of the batch at that position: its index and file in the source."""
         with closing(self._stage.blocks(Epoch(seed, epoch), start)) as blocks:
             block = next(blocks, None)
-        origins = [] if block is None else next(iter(block.origins))
+        origins: Sequence[Array] | Array = [] if block is None else next(iter(block.origins))
         if row >= len(origins):  # a map has changed the number of rows, or a stream has changed
             return f"sample {row} of batch {start}"
         return self._stage.culprit(int(origins[row][0]))

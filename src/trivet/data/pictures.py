@@ -30,9 +30,8 @@ def pixels_of(image: "PilImage", channels: int | None = None) -> Array:
     image.load()
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
-    mode = "L" if (channels or (1 if Image.getmodebase(image.mode) == "L" else 3)) == 1 else "RGB"
-    if image.mode == "P" and channels is None:
-        mode = "RGB"
+    is_grey = Image.getmodebase(image.mode) == "L" if channels is None else channels == 1
+    mode = "L" if is_grey else "RGB"
     if image.mode[0] in "IF":  # Pillow's own conversion would clip these to 255
         deep = np.asarray(image)
         if image.mode == "F" or deep.min() < 0 or deep.max() > 65535:

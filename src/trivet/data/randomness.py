@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +18,9 @@ def digest(*parts: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
 
 
-def random_bits(key: int | Keys, counters: NDArray[np.integer]) -> Keys:
+def random_bits(key: int, counters: NDArray[np.integer]) -> Keys:
     """Output number `counters` of the SplitMix64 sequence that starts at `key`."""
-    bits: Keys = counters.astype(np.uint64) * _GOLDEN_GAMMA + np.asarray(key, np.uint64)
+    bits: Keys = counters.astype(np.uint64) * _GOLDEN_GAMMA + np.uint64(key)
     bits ^= bits >> 30
     bits *= 0xBF58476D1CE4E5B9
     bits ^= bits >> 27
@@ -30,8 +31,8 @@ def random_bits(key: int | Keys, counters: NDArray[np.integer]) -> Keys:
 
 def uniform(key: int, samples: NDArray[np.integer], count: int) -> NDArray[np.float64]:
     """`count` numbers in [0, 1) for each sample: shape (*samples.shape, count)."""
-    bits = random_bits(random_bits(key, samples[..., None]), np.arange(1, count + 1))
-    return (bits >> 11).astype(np.float64) * 2.0**-53
+    counters: NDArray[Any] = samples.astype(np.uint64)[..., None] * count + np.arange(count, dtype=np.uint64)
+    return (random_bits(key, counters) >> 11) * 2.0**-53
 
 
 def permutation(key: int, size: int) -> Positions:

@@ -141,6 +141,7 @@ def open_list(tmp_path, write_picture):
         "\ufeffmy pics/a, 1.png 3\r\n\r\n猫.PNG 10\r\n",
         "  my pics\\a, 1.png\t3  \r猫.PNG \t 10 \r\r",
         'path,label\n"my pics/a, 1.png","3"\n猫.PNG,10.0,\n,,\n',
+        "sep=,\nMy pets,\npath,label\nmy pics/a, 1.png,3.000e+00\n猫.PNG,1E+01",
         "# two pictures\n./my pics/a, 1.png;3\n猫.PNG\u300010\n",
     ],
 )
@@ -167,6 +168,8 @@ def test_lists_may_name_their_classes(open_list):
         ("猫.PNG 1\n猫.PNG cat", "list.txt:2: .*numbers throughout or names throughout"),
         ("猫.PNG 1,cat\n猫.PNG 2,dog", "list.txt:1: .*one label"),
         ("猫.PNG masks/a.png", "list.txt:1: .*one label"),
+        ("猫.PNG cat\n猫.PNG Cat", "list.txt:2: the class 'Cat' is spelled 'cat' further up"),
+        ("path,label\n猫.PNG,1\n猫.PNG,", "list.txt:3: expected a picture's path and a label"),
         ("\n", "lists no pictures"),
         ("猫.PNG 1".encode("utf-16"), "Save it as UTF-8"),
     ],

@@ -73,6 +73,15 @@ def test_random_crop_reaches_every_window_and_flip_mirrors(pictures):
     assert abs(flipped.count(pictures[0].tobytes()) - 300) < 35
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, bool])
+@pytest.mark.parametrize("count", [3, 8])
+def test_moving_pixels_works_for_any_type_and_memory_order(pictures, dtype, count):
+    strided = np.asfortranarray((pictures[:count] % 7).astype(dtype))
+    np.testing.assert_array_equal(vision.RandomHorizontalFlip(1)(strided), strided[..., ::-1], strict=True)
+    np.testing.assert_array_equal(vision.RandomCrop((9, 11))(strided), strided, strict=True)
+    np.testing.assert_array_equal(vision.Pad(1)(strided)[..., 1:-1, 1:-1], strided, strict=True)
+
+
 def test_random_resized_crop_keeps_to_its_scale_and_ratio():
     coordinates = np.repeat(np.indices((60, 60), dtype=np.uint8)[None], 100, axis=0)
     transform = vision.RandomResizedCrop(60, (0.25, 0.5), (1, 2), "nearest")

@@ -1,5 +1,6 @@
 """Picture files, labelled by their folders or by a list. They are decoded as they are needed."""
 
+import itertools
 import os
 import re
 import unicodedata
@@ -23,7 +24,9 @@ from trivet.errors import DataError
 
 _UNREADABLE_SUFFIXES = frozenset({".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng", ".cr2", ".nef", ".arw"})
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_WHOLE_NUMBER = re.compile(r"([-+]?\d{1,18})(?:\.0*)?")
+_WHOLE_NUMBER = re.compile(
+    r"[-+]?\d{1,9}(\.\d*)?(e\+?0?\d)?", re.IGNORECASE
+)  # also as numpy.savetxt writes it
 _SEPARATORS = " \t,;|\N{NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{FULLWIDTH COMMA}"
 
 
@@ -158,6 +161,8 @@ _LIST_LINE = re.compile(
 )
 # Numbers, further columns and second pictures
 _NO_CLASS_NAME = re.compile(rf"^{_NUMBER.pattern}(\s|$)|[\t,;|]|{_PICTURE_SUFFIX}\b", re.IGNORECASE)
+# Lines above the first with a file's extension or a final number are headings, such as "path,label".
+_ENTRY_SIGN = re.compile(rf"\.[^\W\d]|[{_SEPARATORS}]\d+$")
 _LONGEST_LINE = 4096
 
 
@@ -169,9 +174,10 @@ def mentions_pictures(path: Path) -> bool:
 
 def _parse_list(path: Path) -> list[tuple[int, str, str]]:
     """(line number, picture, label) for each entry."""
+    lines = [(number, line.strip(_SEPARATORS)) for number, line in read_lines(path)]
     rows = []
-    for line_number, line in read_lines(path):
-        if not (line := line.strip(_SEPARATORS)) or line.startswith("# "):
+    for line_number, line in itertools.dropwhile(lambda entry: not _ENTRY_SIGN.search(entry[1]), lines):
+        if not line or line.startswith("# "):
             continue
         if len(line) > _LONGEST_LINE or not (match := _LIST_LINE.fullmatch(line)):
             raise DataError(
@@ -179,10 +185,6 @@ def _parse_list(path: Path) -> list[tuple[int, str, str]]:
             )
         name, label = (part.strip("\"' ") for part in match.groups() if part is not None)
         rows.append((line_number, name.replace("\\", "/"), label))
-    # A spreadsheet's heading, such as "path,label"
-    others = [place for place, (_, name, _) in enumerate(rows) if _suffix(name) not in SUFFIXES]
-    if others == [0] and not _NUMBER.fullmatch(rows[0][2]):
-        del rows[0]
     if not rows:
         raise DataError(
             f"{path} lists no pictures. Write a path and a label on each line, as in 'cat.jpg 0'."
@@ -190,22 +192,35 @@ def _parse_list(path: Path) -> list[tuple[int, str, str]]:
     return rows
 
 
+def _refuse_near_doubles(path: Path, rows: Sequence[tuple[int, str, str]]) -> None:
+    spellings: dict[str, str] = {}
+    for line_number, _, label in rows:
+        first = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if _composed(first) != _composed(label):
+            raise DataError(
+                f"{path}:{line_number}: the class {label!r} is spelled {first!r} further up. Spell them "
+                "alike if they are one class, or pass class_names if they are two."
+            )
+
+
 def _number_labels(
     path: Path, rows: Sequence[tuple[int, str, str]], class_names: Sequence[str] | None
 ) -> tuple[list[int], Sequence[str] | None]:
     if not any(_NO_CLASS_NAME.search(label) for _, _, label in rows):
         found = dict.fromkeys(label for _, _, label in rows)
+        if class_names is None:
+            _refuse_near_doubles(path, rows)
         class_names = sorted({_composed(name) for name in found}) if class_names is None else class_names
         numbers = _number_classes(found, class_names, path)
         return [numbers[label] for _, _, label in rows], class_names
     labels = []
     for line_number, _, label in rows:
-        if not (match := _WHOLE_NUMBER.fullmatch(label)):
+        if not _WHOLE_NUMBER.fullmatch(label) or float(label) % 1:
             raise DataError(
                 f"{path}:{line_number}: the label {label!r} is not one whole number. "
                 "Give each picture one label, and use numbers throughout or names throughout."
             )
-        labels.append(int(match[1]))
+        labels.append(int(float(label)))
     return labels, class_names
 
 
@@ -233,7 +248,8 @@ class ImageListDataset(Dataset):
         if missing := [row for row in rows if not _is_file(folder, row[1])]:
             raise DataError(
                 f"{path}:{missing[0][0]}: there is no file {folder / missing[0][1]} ({len(missing):,} of "
-                f"{len(rows):,} listed are missing). Correct the line, or pass the pictures' folder as root."
+                f"{len(rows):,} listed are missing). Write the path first on each line, or pass "
+                "the pictures' folder as root."
             )
         labels, class_names = _number_labels(path, rows, class_names)
         names = [name for _, name, _ in rows]

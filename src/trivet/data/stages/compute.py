@@ -19,6 +19,8 @@ from trivet.errors import DataError, SettingError, ShapeError
 Operation = Callable[..., Any]
 Result = TypeVar("Result")
 
+_SMALL_PICTURE = 64 * 64  # pixels. Up to here, one call for a block beats a call a picture on threads.
+
 
 def as_array(value: object) -> Array:
     """A copy of what a user's code gave, which may be a buffer that it will use again."""
@@ -150,7 +152,8 @@ class Map(SameSamples):
         if not isinstance(column, Deferred):
             return realise(Deferred(jobs, self.own_workers))
         deferred = Deferred(jobs, max(column.workers, self.own_workers))
-        return deferred if transform.output_size(None) is None else realise(deferred)
+        size = transform.output_size(None)
+        return realise(deferred) if size and size[0] * size[1] <= _SMALL_PICTURE else deferred
 
     def _call(self, function: Operation, key: int | None, block: Block) -> tuple[Column, ...]:
         def call(values: Sequence[Array], origin: Array) -> tuple[Array, ...]:

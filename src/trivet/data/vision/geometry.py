@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from trivet.data.block import Array
 from trivet.data.checks import number, one_of, whole_number
@@ -18,13 +17,32 @@ _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 _CROP_ATTEMPTS = 10
 
 
+def _rows(pictures: Array) -> Array:
+    """(..., W) viewed as (..., 1) opaque rows. NumPy moves these much faster than short runs of pixels."""
+    if pictures.strides[-1] != pictures.itemsize:
+        pictures = np.ascontiguousarray(pictures)
+    return pictures.view(f"V{pictures.shape[-1] * pictures.itemsize}")
+
+
+def _backwards(pictures: Array) -> Array:
+    """A contiguous array with every axis reversed."""
+    flat = pictures.reshape(-1)
+    if flat.itemsize == 1 and flat.size % 8 == 0:  # eight pixels at a time, by swapping a word's bytes
+        return flat.view(">u8")[::-1].astype("<u8").view(flat.dtype).reshape(pictures.shape)
+    return flat[::-1].copy().reshape(pictures.shape)
+
+
 def _resize(picture: Array, size: Size, interpolation: str) -> Array:
     """Pillow's antialiased resampling of one (C, H, W) picture."""
     from PIL import Image
 
     method = Image.Resampling[interpolation.upper()]
     planes = picture if picture.dtype == np.uint8 else picture.astype(np.float32, copy=False)
-    result = np.stack([np.asarray(Image.fromarray(plane).resize(size[::-1], method)) for plane in planes])
+    bands = [Image.fromarray(plane) for plane in planes]
+    images = [Image.merge("RGB", bands)] if len(bands) == 3 and planes.dtype == np.uint8 else bands  # faster
+    result = np.stack(
+        [np.asarray(band) for image in images for band in image.resize(size[::-1], method).split()]
+    )
     return result.astype(picture.dtype, copy=False) if interpolation == "nearest" else result
 
 
@@ -80,7 +98,7 @@ class Pad(Transform):
         count, channels, height, width = pictures.shape
         shape = (count, channels, top + height + bottom, left + width + right)
         result = np.full(shape, fill_for(pictures, self.fill_value))
-        result[:, :, top : top + height, left : left + width] = pictures
+        _rows(result[:, :, top : top + height, left : left + width])[...] = _rows(pictures)
         return result
 
 
@@ -131,15 +149,26 @@ class RandomCrop(_Crop):
         self._settle(size=size_of(self.size), padding=pad.padding, fill_value=pad.fill_value, _pad=pad)
 
     def apply(self, pictures: Array, draws: Array) -> Array:
-        padded = self._pad.run(pictures, draws[:, :0])
+        self._pad.check_size((pictures.shape[2], pictures.shape[3]))
+        padded = np.ascontiguousarray(self._pad.apply(pictures, draws))
         if padded.shape[2] < self._window[0] or padded.shape[3] < self._window[1]:
             raise ShapeError(
                 f"RandomCrop cannot cut {self._window} from a padded picture of {padded.shape[2:]}. "
                 "Resize first, or add padding."
             )
-        windows = sliding_window_view(padded, self._window, axis=(2, 3))  # (N, C, tops, lefts, H, W)
-        tops, lefts = (draws * windows.shape[2:4]).astype(np.intp).T
-        return windows[np.arange(len(padded)), :, tops, lefts]
+        (count, channels, rows, columns), (height, width) = padded.shape, self._window
+        places = rows - height + 1, columns - width + 1
+        picture, plane, row, pixel = padded.strides
+        # Every window of every picture, as opaque rows: (N, tops, lefts, C, H, 1)
+        windows = np.ndarray(
+            (count, *places, channels, height, 1),
+            f"V{width * padded.itemsize}",
+            padded,
+            strides=(picture, row, pixel, plane, row, pixel),
+        )
+        tops, lefts = (draws * places).astype(np.intp).T
+        chosen: Array = windows[np.arange(count), tops, lefts]
+        return chosen.view(padded.dtype)
 
     def for_evaluation(self, size: Size | None) -> Sequence[Transform]:
         if size == self._window:
@@ -207,5 +236,5 @@ class RandomHorizontalFlip(Transform):
     def apply(self, pictures: Array, draws: Array) -> Array:
         chosen = np.flatnonzero(draws[:, 0] < self.prob)
         result = pictures.copy()
-        result[chosen] = pictures[chosen][..., ::-1]
+        _rows(result)[chosen] = _rows(_backwards(result[chosen]))[::-1, ::-1, ::-1]
         return result

@@ -42,11 +42,7 @@ class Transform:
                 f"{type(self).__name__} needs pictures of shape (channels, height, width), "
                 f"got {pictures.dtype} of shape {shape}.{cure}"
             )
-        height, width = self.output_size((shape[-2], shape[-1])) or (0, 0)
-        if height * width > MAX_PIXELS:
-            raise ShapeError(
-                f"{self} would make a {height}x{width} picture, over the limit of {MAX_PIXELS:,} pixels."
-            )
+        self.check_size((shape[-2], shape[-1]))
         batch = pictures.reshape(-1, *(1, *shape)[-3:])
         result = self.apply(batch, draws.reshape(len(batch), self.draw_count))
         has_channels = len(shape) == 3 or result.shape[1] > 1
@@ -59,6 +55,13 @@ class Transform:
     def output_size(self, size: Size | None) -> Size | None:
         """The size of the result. None stands for a size that varies."""
         return size
+
+    def check_size(self, size: Size) -> None:
+        height, width = self.output_size(size) or (0, 0)
+        if height * width > MAX_PIXELS:
+            raise ShapeError(
+                f"{self} would make a {height}x{width} picture, over the limit of {MAX_PIXELS:,} pixels."
+            )
 
     def for_evaluation(self, size: Size | None) -> Sequence["Transform"]:
         """What stands in for this transform when pictures of this size are evaluated."""

@@ -51,9 +51,10 @@ class Normalize(Transform):
                 f"{pictures.shape[1]} channel(s). Give one of each, or one for each channel."
             )
         result = pictures.astype(np.float32, order="C")
-        # Spelled out for a whole picture, so that NumPy's inner loop is a picture long and not a plane.
-        result -= np.broadcast_to(mean, result.shape[1:]).copy()
-        result *= np.broadcast_to(1 / std, result.shape[1:]).copy()
+        with np.errstate():  # which restores the buffer's size on leaving
+            np.setbufsize(512)  # NumPy copies operands through its buffer where that is longer than a plane
+            result -= mean
+            result *= 1 / std
         return result
 
 
@@ -91,6 +92,9 @@ class Channels(Transform):
     """Grey to RGB or RGB to grey, where pictures do not already have `count` channels."""
 
     count: int
+
+    def __post_init__(self) -> None:
+        self._settle(count=whole_number("count", self.count, 1))
 
     def apply(self, pictures: Array, draws: Array) -> Array:
         if pictures.shape[1] == self.count:
