@@ -32,8 +32,9 @@ class Summary:
     def flops(self) -> int:
         return sum(row.flops for row in self.rows)
 
-    def __repr__(self) -> str:
-        table = [
+    def table(self) -> list[tuple[str, ...]]:
+        """The heading, the rows and the totals, as text."""
+        table: list[tuple[str, ...]] = [
             ("block", "type", "output", "parameters", "FLOPs a sample"),
             *(
                 (
@@ -49,6 +50,10 @@ class Summary:
         ]
         if self.frozen:
             table.append(("frozen", "", "", f"{self.frozen:,}", ""))
+        return table
+
+    def __repr__(self) -> str:
+        table = self.table()
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<<>>", widths, strict=True))
         return "\n".join(layout.format(*line).rstrip() for line in table)

@@ -6,6 +6,7 @@ import json
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -16,15 +17,17 @@ from trivet.engines import Hardware, open_engine
 from trivet.errors import SettingError
 from trivet.optim import Optimizer
 from trivet.settings import whole
-from trivet.training.batches import Columns, Data, Feed
+from trivet.training.batches import Columns, Data, Feed, count_samples, named_arrays
 from trivet.training.evaluation import Validation, evaluate, finite_feed, predict_arrays, predict_feed
 from trivet.training.folder import RunFolder
 from trivet.training.listeners import Listener
 from trivet.training.loop import Loop
 from trivet.training.metrics import Metric
 from trivet.training.objective import LossFunction, Objective, Tally, require_instance
+from trivet.training.profile import Profile
 from trivet.training.programs import Inference
 from trivet.training.progress import Progress
+from trivet.training.report import Report
 from trivet.training.run import Position, Run
 from trivet.training.saving import Snapshot, snapshot
 from trivet.training.settings import FitOptions, describe_object
@@ -109,12 +112,14 @@ class Trainer:
         keep_best: str | None = None,
         resume: bool = False,
         overwrite: bool = False,
+        report: bool = True,
     ) -> Run:
         """Train for `epochs` (one by default) or `steps`. A resumed run counts them from its own beginning.
 
         `validate` is evaluated after every epoch, or every `validate_every` steps, and at the end. With
         `out`, a checkpoint is written at those times too, or else every `checkpoint_every` steps. The last
-        `keep_last` stay, and the best by the figure `keep_best` (by default the validation loss).
+        `keep_last` stay, and the best by the figure `keep_best` (by default the validation loss). At the end
+        the folder also gets report.html, unless `report` is false.
         """
         stepper, path = self._training(), None if out is None else Path(out)
         options = FitOptions(
@@ -148,6 +153,8 @@ class Trainer:
             run = self._new_run(data, feed, validation, evaluators, options)
             saving = None if folder is None else (folder, self._snapshot())
             run.settings = self._settings(options, feed, evaluators, saving[1] if saving else None)
+            if saving and report:
+                listeners = (*listeners, Report(saving[0].report, saving[1]))
             Loop(run, options, stepper, feed, evaluators, listeners, saving).execute()
         return run
 
@@ -164,6 +171,12 @@ class Trainer:
         if isinstance(x, Dataset | Columns | Iterator):
             return predict_feed(self._inference, finite_feed(x, self._seed, "data"))
         return predict_arrays(self._inference, x, whole("batch_size", batch_size))
+
+    def profile(self, x: Any, y: Any = None, *, repeats: int = 30) -> Profile:
+        """Time training steps on this batch, layer by layer. Weights and optimizer state stay as they are."""
+        runs, arena_bytes = self._training().profile(x, y, whole("repeats", repeats) + 1)
+        # The first run pays for cold caches and untouched pages.
+        return Profile.of(runs[1:], self.hardware, arena_bytes, count_samples(named_arrays(x, y)))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model for `trivet.load`, with the class names and preprocessing of the latest `fit`."""
@@ -219,7 +232,7 @@ class Trainer:
         options: FitOptions,
     ) -> Run:
         """Also builds and compiles the model, so that what cannot work fails before any training."""
-        stepper, position = self._training(), self._position
+        stepper, position = self._training(), replace(self._position)
         goes_on = options.steps and self._fitted is not None and self._fitted.source is feed.source
         if position.batch and not goes_on:
             position.epoch, position.batch = position.epoch + 1, 0
@@ -232,7 +245,7 @@ class Trainer:
             raise SettingError(
                 f"keep_best is {options.keep_best!r}, but the figures are: {', '.join(names)}."
             )
-        self._fitted = feed
+        self._fitted, self._position = feed, position
         alike = [
             held_out for inference, held_out in evaluators.values() if inference.objective.model is self.model
         ]

@@ -1,0 +1,90 @@
+"""Where a training step's time goes, layer by layer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from trivet.engines import Hardware, Timing
+from trivet.graph.trace import Origin, Phase
+from trivet.machine import format_bytes
+from trivet.training.run import Percentiles
+
+_PHASES = get_args(Phase)
+
+
+def _rank(origin: Origin) -> tuple[bool, int]:
+    """The model's layers come first, in the order of the forward pass."""
+    return origin.path in ("loss", "metrics", ""), _PHASES.index(origin.phase)
+
+
+class LayerTimes(NamedTuple):
+    path: str
+    forward: Percentiles
+    backward: Percentiles
+    update: Percentiles
+    total: Percentiles
+    flops: int
+    """Of the matrix products and convolutions in one step, forward and backward."""
+
+    @property
+    def gflops(self) -> float:
+        """GFLOP/s over the layer's median time."""
+        return self.flops / self.total.p50 / 1e9 if self.total.p50 else math.nan
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """What `Trainer.profile` returns. Work that an engine fuses across layers counts for one of them."""
+
+    hardware: Hardware
+    layers: tuple[LayerTimes, ...]
+    step: LayerTimes
+    """All layers together."""
+    arena_bytes: int
+    """The step's working memory, apart from weights and optimizer state; 0 if the engine does not plan it."""
+    samples: int
+    repeats: int
+
+    @staticmethod
+    def of(runs: Sequence[Sequence[Timing]], hardware: Hardware, arena_bytes: int, samples: int) -> Profile:
+        in_order = sorted(runs[0], key=lambda call: _rank(call.origin))
+        rows = {path: row for row, path in enumerate(dict.fromkeys(call.origin.path for call in in_order))}
+        seconds = np.zeros((len(rows), len(_PHASES), len(runs)))
+        for repeat, calls in enumerate(runs):
+            for call in calls:
+                seconds[rows[call.origin.path], _PHASES.index(call.origin.phase), repeat] += call.seconds
+
+        def times(path: str, by_phase: np.ndarray, flops: int) -> LayerTimes:
+            forward, backward, update, total = map(Percentiles.of, (*by_phase, by_phase.sum(0)))
+            return LayerTimes(path, forward, backward, update, total, flops)
+
+        layers = tuple(
+            times(path, seconds[row], sum(call.flops for call in runs[0] if call.origin.path == path))
+            for path, row in rows.items()
+        )
+        step = times("step", seconds.sum(0), sum(layer.flops for layer in layers))
+        return Profile(hardware, layers, step, arena_bytes, samples, len(runs))
+
+    def __repr__(self) -> str:
+        names = [layer.path or "(other)" for layer in (*self.layers, self.step)]
+        width = max(map(len, [*names, "layer"]))
+        lines = [
+            f"{self.repeats:,} steps of {self.samples:,} samples with the {self.hardware}",
+            " " * width + "".join(f"{f'{phase}, ms':>19}" for phase in _PHASES),
+            f"{'layer':<{width}}" + f"{'P50':>10}{'P90':>9}" * len(_PHASES) + f"{'share':>8}{'GFLOP/s':>9}",
+        ]
+        for name, layer in zip(names, (*self.layers, self.step), strict=True):
+            cells = "".join(
+                f"{1e3 * p50:>10.3f}{1e3 * p90:>9.3f}" if p90 else f"{'-':>10}{'-':>9}"
+                for p50, p90 in (layer.forward, layer.backward, layer.update)
+            )
+            speed = f"{layer.gflops:.1f}" if layer.flops else "-"
+            lines.append(f"{name:<{width}}{cells}{layer.total.p50 / self.step.total.p50:>8.0%}{speed:>9}")
+        p50, p90 = self.step.total
+        arena = format_bytes(self.arena_bytes) if self.arena_bytes else "not planned by this engine"
+        return "\n".join([*lines, f"A step takes {1e3 * p50:.3f} ms (P90 {1e3 * p90:.3f}). Arena: {arena}."])

@@ -1,0 +1,50 @@
+"""Line charts. Matplotlib draws only lines and numbers; names go into the page, as text."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from trivet.training.report.markup import Html, tag
+
+COLOURS = ("#2f6fde", "#e8710a", "#169c6b", "#b146c2", "#d6385a", "#8a7a1e")
+FAINT = "#a9c3ef"
+_INK = "#7b8494"
+_MOST_MARKERS = 30
+_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+
+
+class Line(NamedTuple):
+    name: str
+    colour: str
+    points: Sequence[tuple[float, float]]
+    """(step, value)."""
+
+
+def chart(title: str, lines: Sequence[Line]) -> Html:
+    figure = Figure(figsize=(4.4, 2.7))  # no pyplot, which would touch the caller's figures and backend
+    axes = figure.add_axes((0.135, 0.17, 0.835, 0.8))
+    for line in lines:
+        marker = "o" if len(line.points) <= _MOST_MARKERS and line.colour != FAINT else ""
+        steps, values = zip(*line.points, strict=True)
+        width = 1.0 if line.colour == FAINT else 1.8
+        axes.plot(steps, values, color=line.colour, linewidth=width, marker=marker, markersize=4)
+    axes.spines[:].set_visible(False)
+    axes.grid(axis="y", color=_INK, alpha=0.2, linewidth=0.7)
+    axes.tick_params(length=0, labelsize=9, labelcolor=_INK)
+    axes.set_xlabel("step", color=_INK, fontsize=9)
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: f"{step:,.0f}"))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.4g}"))
+    figure.savefig(file := io.StringIO(), format="svg", transparent=True, metadata=_NO_METADATA)
+    drawing = Html(file.getvalue()[file.getvalue().index("<svg") :])
+    legend = (
+        tag("span", tag("i", style=f"background:{line.colour}"), line.name) for line in lines if line.name
+    )
+    return tag("figure.card", tag("figcaption", tag("h3", title), tag("div.legend", *legend)), drawing)
