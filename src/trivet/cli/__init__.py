@@ -1,0 +1,42 @@
+"""The `trivet` command: parsing and printing. Commands import what they need, so `--help` loads no NumPy."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import click
+
+from trivet import __version__
+from trivet.cli.inspection import profile, show, summary
+from trivet.cli.scoring import evaluate, predict
+from trivet.cli.training import train
+from trivet.errors import TrivetError
+
+
+class _Commands(click.Group):
+    """Prints errors and warnings as plain sentences, with no source lines."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+            try:
+                return super().invoke(ctx)
+            except TrivetError as error:
+                raise click.ClickException(str(error)) from error
+            except KeyboardInterrupt:
+                ctx.exit(130)
+
+
+@click.group(
+    "trivet",
+    cls=_Commands,
+    commands=[train, evaluate, predict, summary, profile, show],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="trivet", message="%(prog)s %(version)s")
+def main() -> None:
+    """Train neural networks on the hardware you have. Start with `trivet train`."""

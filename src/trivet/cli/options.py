@@ -1,0 +1,48 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+COUNT = click.IntRange(min=1)
+OPTIMIZER = click.Choice(
+    ["sgd", "nesterov", "adagrad", "rmsprop", "adadelta", "adam", "adamw"], case_sensitive=False
+)
+DATA_HELP = "sample, mnist, fashion-mnist, cifar10, or a folder or file."
+
+Command = Callable[..., None]
+
+batch_size_option = click.option(
+    "--batch-size", type=COUNT, metavar="N", help="Samples in a batch.  [default: 64; 32 for mlp]"
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def engine_options(command: Command) -> Command:
+    engine = click.option(
+        "--engine", default="native", metavar="E", help="native (the default) or reference."
+    )
+    device = click.option("--device", default="cpu", metavar="D", show_default=True, help="Where to run.")
+    threads = click.option("--threads", type=COUNT, metavar="N", help="[default: every usable core]")
+    return engine(device(threads(command)))
+
+
+def _parse_shape(_: Any, __: Any, text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    sizes = re.split(r"\s*[x,]\s*", text.lower().strip("() "))
+    if not all(re.fullmatch("[1-9][0-9]{0,8}", size) for size in sizes):
+        raise click.BadParameter(f"{text!r} is not a shape such as 3x32x32.")
+    return tuple(map(int, sizes))
+
+
+def model_shape_options(command: Command) -> Command:
+    shape = click.option(
+        "--input-shape", "shape", callback=_parse_shape, metavar="CxHxW", help="A ready-made model's sample."
+    )
+    classes = click.option("--classes", type=COUNT, metavar="N", help="Its classes.  [default: 10]")
+    return shape(classes(command))

@@ -1,0 +1,70 @@
+"""`trivet evaluate` and `trivet predict`."""
+
+from __future__ import annotations
+
+import json
+import math
+import warnings
+from typing import Any
+
+import click
+
+from trivet.cli.options import COUNT, DATA_HELP, batch_size_option, engine_options, json_option
+
+
+def _json_number(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@click.command()
+@click.argument("model")
+@click.option("--data", required=True, metavar="NAME|PATH", help=DATA_HELP)
+@click.option("--split", type=click.Choice(["train", "test"]), help="[default: test, if there is one]")
+@batch_size_option
+@engine_options
+@json_option
+def evaluate(model: str, data: str, as_json: bool, **options: Any) -> None:
+    """Measure a saved classifier's accuracy and loss.
+
+    MODEL is a run folder or a model file.
+    """
+    from trivet import recipes
+
+    results = recipes.evaluate(model, data, **options)
+    if as_json:
+        click.echo(json.dumps({name: _json_number(value) for name, value in results.items()}))
+    else:
+        click.echo(
+            "accuracy {accuracy:.4f}  loss {loss:.4f}  on {samples:,} {split} samples".format(**results)
+        )
+
+
+@click.command()
+@click.argument("model")
+@click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
+@click.option(
+    "--top", type=COUNT, default=3, metavar="N", show_default=True, help="Classes for each picture."
+)
+@json_option
+def predict(model: str, images: tuple[str, ...], top: int, as_json: bool) -> None:
+    """Classify picture files.
+
+    MODEL is a run folder or a model file. Pictures are prepared as its validation data was.
+    """
+    from trivet.loading import load
+
+    saved = load(model)
+    answers = list(zip(images, saved.classify(images, top=top), strict=True))
+    if not any(step.get("name") in ("Rescale", "Normalize") for step in saved.preprocessing):
+        warnings.warn(f"{model} does not scale pixels, so it was given values from 0 to 255.", stacklevel=1)
+    if as_json:
+        entries = []
+        for image, predictions in answers:
+            ranked = [{"class": name, "probability": _json_number(share)} for name, share in predictions]
+            entries.append({"image": image, **ranked[0], "top": ranked})
+        click.echo(json.dumps(entries))
+        return
+    for image, predictions in answers:
+        ranking = ", ".join(f"{name} ({share:.1%})" for name, share in predictions)
+        click.echo(f"{click.format_filename(image)}: {ranking}")

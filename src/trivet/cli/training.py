@@ -1,0 +1,120 @@
+"""`trivet train`."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from trivet.cli.options import COUNT, DATA_HELP, OPTIMIZER, batch_size_option, engine_options
+
+if TYPE_CHECKING:
+    from trivet.recipes import Recipe
+
+
+@click.command()
+@click.option(
+    "--model",
+    metavar="NAME|FILE",
+    help="mlp, lenet (the default), cifar_quick, resnet20, mobilenet, or a saved model to fine-tune.",
+)
+@click.option("--data", metavar="NAME|PATH", help=f"{DATA_HELP}  [default: sample]")
+@click.option("--epochs", type=COUNT, metavar="N", help="Passes over the data, in all.  [default: 5]")
+@batch_size_option
+@click.option("--optimizer", type=OPTIMIZER, help="[default: adam]")
+@click.option(
+    "--lr",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="X",
+    help="The peak learning rate.  [default: by optimizer]",
+)
+@click.option(
+    "--schedule",
+    type=click.Choice(["inverse", "cosine", "constant"], case_sensitive=False),
+    help="How the rate falls.  [default: inverse]",
+)
+@click.option("--image-size", type=COUNT, metavar="N", help="Resize pictures to N x N.")
+@click.option("--augment", is_flag=True, help="Crop and flip the training pictures at random.")
+@click.option("--freeze", multiple=True, metavar="PATTERN", help="Layers to leave alone, such as 'conv*'.")
+@engine_options
+@click.option("--seed", type=click.IntRange(min=0), metavar="N", help="[default: 0]")
+@click.option(
+    "--out", type=click.Path(path_type=Path), metavar="DIR", help="[default: a new folder under runs/]"
+)
+@click.option("--checkpoint-every", type=COUNT, metavar="STEPS", help="[default: every epoch]")
+@click.option("--tensorboard", is_flag=True, help="Also write TensorBoard's events into the run folder.")
+@click.option("--resume", is_flag=True, help="Continue the run in --out, or the latest, with its settings.")
+@click.option("--overwrite", is_flag=True, help="Replace the run in --out.")
+def train(out: Path | None, threads: int | None, resume: bool, overwrite: bool, **settings: Any) -> None:
+    """Train a classifier.
+
+    With no options, this trains LeNet on a built-in sample of Fashion-MNIST, without using the network.
+    """
+    if overwrite and (resume or out is None):
+        raise click.UsageError("--overwrite needs --out, and cannot go with --resume.")
+    from trivet import recipes
+    from trivet.training import Listener, Run
+    from trivet.training.folder import RunFolder
+
+    source = click.get_current_context().get_parameter_source
+    given = {name: value for name, value in settings.items() if source(name) is not ParameterSource.DEFAULT}
+    earlier = None
+    if resume:
+        out = out or recipes.latest_run()
+        earlier = recipes.Recipe.of_run(out)
+    training = recipes.prepare(replace(earlier or recipes.Recipe(), **given))
+
+    class Introduction(Listener):
+        folder: Path | None = None
+
+        def on_start(self, run: Run) -> None:
+            self.folder = run.folder
+            click.echo("\n".join(training.notes))
+            if resume and not run.resumed_from:
+                click.echo(f"{out} has no checkpoint yet, so the run starts from the beginning.")
+
+    introduction = Introduction()
+    try:
+        run = training.fit(out, threads=threads, listeners=[introduction], resume=resume, overwrite=overwrite)
+    except KeyboardInterrupt:
+        if introduction.folder:
+            click.echo(f"To go on: {_command('train', '--resume', '--out', introduction.folder)}", err=True)
+        raise
+    if run.folder and (report := RunFolder(run.folder).report).exists():
+        click.echo(f"Report: {report.resolve().as_uri()}")
+    _suggest(training.recipe, run.folder, run.epoch)
+
+
+def _command(*arguments: object) -> str:
+    """A line to paste into the shell, which also works where `trivet` is not on the PATH."""
+    program = click.get_current_context().find_root().info_name or "trivet"
+    if Path(sys.argv[0]).name == program and not shutil.which(program):
+        program = shlex.quote(sys.argv[0])
+    return f"{program} {shlex.join(map(str, arguments))}"
+
+
+def _suggest(recipe: Recipe, folder: Path | None, epochs: int) -> None:
+    ideas = {
+        "score it": ("evaluate", folder, "--data", recipe.data),
+        "classify a picture": ("predict", folder, "PICTURE.png"),
+        "time its layers": ("profile", folder),
+        "train it longer": ("train", "--resume", "--out", folder, "--epochs", 2 * epochs),
+    }
+    if recipe.data == "sample":
+        ideas["your own pictures, a folder a class"] = (
+            "train",
+            "--data",
+            "FOLDER",
+            "--augment",
+        )
+    commands = {purpose: _command(*arguments) for purpose, arguments in ideas.items()}
+    width = max(map(len, commands.values()))
+    click.echo("\nTry next:")
+    for purpose, command in commands.items():
+        click.echo(f"  {command:<{width}}  # {purpose}")
