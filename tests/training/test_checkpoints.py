@@ -220,12 +220,11 @@ def test_a_full_disk_leaves_earlier_checkpoints_whole(tmp_path, monkeypatch):
 
     trainer = stateful_trainer(listeners=[At(10, lambda run: monkeypatch.setattr(os, "fsync", full))])
     with pytest.raises(trivet.ResourceError, match=r"Cannot write .*safetensors: No space left on device"):
-        trainer.fit(pictures(), epochs=2, out=tmp_path, keep_last=1)
+        trainer.fit(pictures(), epochs=2, out=tmp_path, keep_last=1, checkpoint_every=4)
     monkeypatch.undo()
     assert checkpoints(tmp_path) == ["best", "step-000000008"]
-    assert bits(stateful_trainer().fit(pictures(), 2, out=tmp_path, resume=True).trainer.model) == bits(
-        trainer.model
-    )
+    resumed = stateful_trainer().fit(pictures(), steps=12, out=tmp_path, resume=True)
+    assert bits(resumed.trainer.model) == bits(trainer.model)
 
 
 def test_a_run_folder_has_its_settings(tmp_path):

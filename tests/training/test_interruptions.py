@@ -98,6 +98,18 @@ def test_after_ctrl_c_the_trainer_goes_on_and_the_handlers_are_back():
     assert bits(trainer.model) == bits(untroubled.model)
 
 
+def test_listeners_are_saved_before_they_are_closed(tmp_path):
+    def fit(*others):
+        watcher, seen = trivet.StopOnDivergence(), []
+        listeners = [watcher, At(8, lambda run: seen.append(watcher.state())), *others]
+        stateful_trainer(listeners=listeners).fit(pictures(), out=tmp_path, resume=True)
+        return seen
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(At(3, interrupt))
+    assert fit() == [stateful_trainer().step(*next(pictures().iterate()))]
+
+
 def test_a_second_ctrl_c_does_not_wait():
     reached = []
     trainer = stateful_trainer(listeners=[At(1, lambda run: [reached.append(interrupt()) for _ in range(2)])])

@@ -33,7 +33,8 @@ def test_fit_learns_and_reports_each_epoch(engine):
         "lr",
         "images_per_s",
     ]
-    assert last["val_accuracy"] == results["accuracy"] > 0.9
+    assert last["val_accuracy"] == results["accuracy"]
+    assert run.history[run.best("val_accuracy")]["val_accuracy"] > 0.95 and last["loss"] < 0.1
     assert last["val_loss"] == results["loss"]
     np.testing.assert_array_equal(run.arrays["val_confusion"], results["confusion"])
     assert run.arrays["confusion"].sum() == 60
@@ -75,8 +76,9 @@ def test_steps_with_named_sets_evaluated_every_few_steps():
 def test_a_second_fit_goes_on_where_the_first_ended(unit, first, second):
     data, once, twice = batches(*points(), shuffle=True), trainer_for(), trainer_for()
     once.fit(data, **{unit: first + second})
-    twice.fit(data, **{unit: first})
+    earlier = twice.fit(data, **{unit: first})
     twice.fit(data, **{unit: second})
+    assert earlier.epoch == 1
     assert bits(once.model) == bits(twice.model)
 
 

@@ -57,7 +57,7 @@ def pictures(count=60, *, training=True, seed=0, size=8):
 def stateful_net(width=4):
     """Has statistics and randomness, so that every part of a checkpoint matters."""
     return nn.Sequential(
-        conv=nn.Conv2d(width, kernel_size=3),
+        conv=nn.Conv2d(width, kernel_size=3, bias=False),
         norm=nn.BatchNorm(),
         relu=nn.ReLU(),
         flatten=nn.Flatten(),

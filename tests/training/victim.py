@@ -36,10 +36,11 @@ class Killer(trivet.Listener):
 
     def fsync(self, descriptor):
         status = os.fstat(descriptor)
-        if self.point == "writing":
+        if self.point == "writing" and status.st_size > 5_000:  # a checkpoint, not metrics.jsonl
             os.ftruncate(descriptor, status.st_size // 2)
             die()
-        if stat.S_ISDIR(status.st_mode):  # the file has its name, and older ones are not yet removed
+        # The file has its name, and older ones are not yet removed.
+        if self.point == "renamed" and stat.S_ISDIR(status.st_mode):
             die()
 
     def on_results(self, run, results):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import json
 import math
+import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -92,6 +93,8 @@ class RunFolder:
     def append(self, results: Mapping[str, float]) -> None:
         with writing(self.metrics), self.metrics.open("ab") as file:
             file.write(_line(results))
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def _line(results: Mapping[str, float]) -> bytes:

@@ -62,8 +62,8 @@ class Loop:
             try:
                 self._train()
             except _Interrupted:
-                listening.close()
                 self._checkpoint()
+                listening.close()  # a progress bar makes way for the message
                 if self._folder:
                     path = self._folder.checkpoint(run.step)
                     _log.warning("Interrupted after step %d. Saved %s, to resume from.", run.step, path)
