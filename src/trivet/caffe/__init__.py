@@ -1,0 +1,1 @@
+"""Caffe's files and Python API on Trivet."""
