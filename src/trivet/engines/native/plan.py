@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from trivet.engines.native import arena
 from trivet.engines.native.lowering import Lowered
+from trivet.engines.native.schedule import Call
 from trivet.engines.native.views import Buffer, View
 from trivet.graph import Array, Variable
 
@@ -30,37 +32,50 @@ class Plan:
     """Byte offsets in the arena."""
 
 
-def write_plan(lowered: Lowered) -> Plan:
-    offsets, arena_bytes = arena.place(lowered)
-    addresses = {buffer: (ARENA_SLOT << _OFFSET_BITS) + offset for buffer, offset in offsets.items()}
-    constants, variables = bytearray(), []
+def address(slot: int, offset: int = 0) -> int:
+    return (slot << _OFFSET_BITS) + offset
 
-    def address(buffer: Buffer) -> int:
-        buffer = lowered.stand_ins.get(buffer, buffer)
-        if buffer not in addresses and isinstance(buffer.holds, Variable):
-            addresses[buffer] = (FIRST_VARIABLE_SLOT + len(variables)) << _OFFSET_BITS
-            variables.append(buffer.holds)
-        elif buffer not in addresses and isinstance(buffer.holds, np.ndarray):
-            addresses[buffer] = (CONSTANTS_SLOT << _OFFSET_BITS) + len(constants)
-            constants.extend(buffer.holds.tobytes().ljust(arena.footprint(buffer.size), b"\0"))
-        return addresses[buffer]
 
-    scratch_bytes = arena.footprint(max((call.scratch for call in lowered.calls), default=0))
-    words = [_MAGIC, _VERSION, len(lowered.calls), scratch_bytes]
-    for call in lowered.calls:
+def scratch_bytes(calls: Sequence[Call]) -> int:
+    return arena.footprint(max((call.scratch for call in calls), default=0))
+
+
+def encode(calls: Sequence[Call], locate: Callable[[Buffer], int]) -> Array:
+    """The plan's words, given each buffer's address."""
+    words = [_MAGIC, _VERSION, len(calls), scratch_bytes(calls)]
+    for call in calls:
         words += [call.kernel, call.tasks, len(call.words)]
         words += [
-            address(word.buffer) + 4 * word.offset
+            locate(word.buffer) + 4 * word.offset
             if isinstance(word, View)
             else _NO_ADDRESS
             if word is None
             else word
             for word in call.words
         ]
+    return np.array(words, np.int64)
+
+
+def write_plan(lowered: Lowered) -> Plan:
+    offsets, arena_bytes = arena.place(lowered)
+    addresses = {buffer: address(ARENA_SLOT, offset) for buffer, offset in offsets.items()}
+    constants, variables = bytearray(), []
+
+    def locate(buffer: Buffer) -> int:
+        buffer = lowered.stand_ins.get(buffer, buffer)
+        if buffer not in addresses and isinstance(buffer.holds, Variable):
+            addresses[buffer] = address(FIRST_VARIABLE_SLOT + len(variables))
+            variables.append(buffer.holds)
+        elif buffer not in addresses and isinstance(buffer.holds, np.ndarray):
+            addresses[buffer] = address(CONSTANTS_SLOT, len(constants))
+            constants.extend(buffer.holds.tobytes().ljust(arena.footprint(buffer.size), b"\0"))
+        return addresses[buffer]
+
+    words = encode(lowered.calls, locate)
     inputs, outputs = (
         {name: offsets[view.buffer] + 4 * view.offset for name, view in views.items()}
         for views in (lowered.inputs, lowered.outputs)
     )
     return Plan(
-        np.array(words, np.int64), bytes(constants), variables, arena_bytes, scratch_bytes, inputs, outputs
+        words, bytes(constants), variables, arena_bytes, scratch_bytes(lowered.calls), inputs, outputs
     )

@@ -1,0 +1,45 @@
+# Needs Python 3.11 or later and a C compiler. Everything else is installed into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+BUILD_INPUTS := pyproject.toml $(shell find runtime -type f)
+
+.PHONY: demo test lint test-c benchmark clean
+
+demo: .venv/plot.installed
+	$(BIN)/trivet train
+
+test: .venv/test.installed
+	$(BIN)/pytest
+
+lint: .venv/test.installed .venv/lint.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The runtime's own tests, with warnings as errors, under each sanitizer.
+test-c: .venv/lint.installed
+	mkdir -p build
+	$(BIN)/python tests/record_plans.py build/plans.bin
+	for sanitizers in address,undefined thread; do \
+	  $(BIN)/cmake -S runtime -B build/$$sanitizers -DCMAKE_C_FLAGS=-O1 -DTRIVET_RECORDED_PLANS=$(CURDIR)/build/plans.bin \
+	    -DTRIVET_TESTS=ON -DTRIVET_WERROR=ON -DTRIVET_SANITIZE=$$sanitizers && \
+	  $(BIN)/cmake --build build/$$sanitizers --parallel 2 && \
+	  $(BIN)/ctest --test-dir build/$$sanitizers --output-on-failure || exit 1; \
+	done
+	$(BIN)/cmake -S runtime -B build/release -DCMAKE_BUILD_TYPE=Release -DTRIVET_WERROR=ON
+	$(BIN)/cmake --build build/release --parallel 2
+
+benchmark: .venv/bench.installed
+	$(BIN)/python benchmarks/race.py
+
+clean:
+	rm -rf .venv build
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# One stamp per extra. Python edits take effect at once; a change to the runtime rebuilds it.
+.venv/%.installed: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@

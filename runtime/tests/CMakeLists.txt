@@ -1,0 +1,12 @@
+add_executable(test_pool test_pool.c ../core/pool.c ../core/system.c)
+target_link_libraries(test_pool PRIVATE Threads::Threads)
+add_test(NAME pool COMMAND test_pool)
+
+foreach(name plan kernels)
+  add_executable(test_${name} test_${name}.c)
+  target_link_libraries(test_${name} PRIVATE trivet m)
+endforeach()
+add_test(NAME plan COMMAND test_plan)
+
+set(TRIVET_RECORDED_PLANS "" CACHE FILEPATH "What tests/record_plans.py wrote")
+add_test(NAME kernels COMMAND test_kernels ${TRIVET_RECORDED_PLANS})

@@ -1,0 +1,10 @@
+#ifndef TRIVET_TESTS_CHECK_H
+#define TRIVET_TESTS_CHECK_H
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define CHECK(condition) \
+    ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition), exit(1)))
+
+#endif

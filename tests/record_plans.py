@@ -1,0 +1,50 @@
+"""Writes the engine's test cases as plans, for runtime/tests/test_kernels.c to replay under sanitizers.
+
+Every buffer gets a slot of its own, so that a kernel that strays outside one is caught. The file is a
+sequence of blocks, each an int64 length in bytes and then the bytes. A case is: its name, its plan, a table
+of (size, is given) per slot, the given slots' contents, a table of (slot, offset, is float) per output, and
+the outputs that the reference engine computes.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from engine_cases import KERNEL_CASES, RANDOM_GRAPHS
+from engine_comparison import run
+from op_cases import CASES
+
+from trivet.engines.native.lowering import lower
+from trivet.engines.native.plan import address, encode
+from trivet.engines.reference import ReferenceEngine
+
+
+def as_stored(array):
+    return np.asarray(array, np.float32 if array.dtype.kind == "f" else np.int32).tobytes()
+
+
+def blocks(case):
+    program, feeds = case.program()
+    lowered, expected = lower(program, {}), run(ReferenceEngine(), case, np.float64)
+    views = [*(view for call in lowered.calls for view in call.views()), *lowered.outputs.values()]
+    slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys(view.buffer for view in views), 1)}
+    fed = {view.buffer: feeds[name] for name, view in lowered.inputs.items()}
+    given = [fed.get(buffer, buffer.holds) for buffer in slots]
+    yield case.name.encode()
+    yield encode(lowered.calls, lambda buffer: address(slots[buffer])).tobytes()
+    yield np.int64(
+        [(4 * b.size, values is not None) for b, values in zip(slots, given, strict=True)]
+    ).tobytes()
+    yield from (as_stored(values) for values in given if values is not None)
+    outputs = lowered.outputs.items()
+    yield np.int64(
+        [(slots[v.buffer], v.offset, expected[name].dtype.kind == "f") for name, v in outputs]
+    ).tobytes()
+    yield from (as_stored(expected[name]) for name in lowered.outputs)
+
+
+if __name__ == "__main__":
+    with Path(sys.argv[1]).open("wb") as file:
+        for case in [*CASES, *KERNEL_CASES, *RANDOM_GRAPHS]:
+            for block in blocks(case):
+                file.write(np.int64(len(block)).tobytes() + block)
