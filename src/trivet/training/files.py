@@ -110,8 +110,8 @@ def read_container(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     if isinstance(version, int) and version > FORMAT_VERSION:
         newer = f"has format version {version}, but this Trivet reads up to {FORMAT_VERSION}"
         if is_sound:
-            raise NewerFormatError(f"{path} {newer}. Please upgrade: pip install --upgrade trivet")
-        raise FormatError(f"{path} {newer}. Unless it is damaged, upgrade: pip install --upgrade trivet")
+            raise NewerFormatError(f"{path} {newer}. Please upgrade Trivet.")
+        raise FormatError(f"{path} {newer}. Unless it is damaged, upgrade Trivet.")
     if not is_sound or version != FORMAT_VERSION:
         raise FormatError(f"{path} is damaged: its content does not match its checksum.")
     return header, arrays
