@@ -43,7 +43,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 if(SKBUILD)
-  install(TARGETS trivet LIBRARY DESTINATION trivet/engines/native)
+  install(TARGETS trivet LIBRARY DESTINATION trivet)
 endif()
 
 if(TRIVET_TESTS)

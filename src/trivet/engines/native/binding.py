@@ -1,19 +1,18 @@
-"""The runtime's C interface (runtime/include/trivet.h), through ctypes."""
+"""The runtime's machines and plans as Python objects."""
 
 from __future__ import annotations
 
 import ctypes
 import enum
-import functools
 import itertools
 import os
 import weakref
-from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
-from importlib import resources
+from ctypes import c_int64, c_void_p
 from typing import Any
 
 from trivet.errors import ResourceError
 from trivet.graph import Array
+from trivet.runtime import library
 
 
 class Status(enum.IntEnum):
@@ -24,32 +23,6 @@ class Status(enum.IntEnum):
 
 class Fault(ctypes.Structure):
     _fields_ = (("call", c_int64), ("element", c_int64), ("value", c_int64))
-
-
-_SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
-    "trivet_status_message": (c_char_p, [c_int]),
-    "trivet_instruction_set": (c_char_p, [c_int]),
-    "trivet_machine_open": (c_int, [c_char_p, c_int, POINTER(c_void_p)]),
-    "trivet_machine_close": (None, [c_void_p]),
-    "trivet_plan_open": (c_int, [c_void_p, c_size_t, POINTER(c_void_p)]),
-    "trivet_plan_close": (None, [c_void_p]),
-    "trivet_run": (c_int, [c_void_p] * 5),
-    "trivet_peak_gflops": (c_double, [c_void_p]),
-}
-
-
-@functools.cache
-def library() -> ctypes.CDLL:
-    try:
-        loaded = ctypes.CDLL(str(resources.files(__package__) / "libtrivet.so"))
-    except OSError as error:
-        raise ResourceError(
-            f"Trivet's compiled runtime cannot be loaded ({error}). Reinstall with pip."
-        ) from None
-    for name, (result, arguments) in _SIGNATURES.items():
-        function = getattr(loaded, name)
-        function.restype, function.argtypes = result, arguments
-    return loaded
 
 
 def instruction_sets() -> tuple[str, ...]:

@@ -20,6 +20,7 @@ from trivet.graph import Array, Program, Tensor, Variable, ops
 from trivet.graph.program import check_fed_shape
 from trivet.graph.shapes import BOOL, INT, convert, convert_into
 from trivet.machine import processor_name, require_memory, usable_cores
+from trivet.runtime import library
 
 MAX_THREADS = 256
 
@@ -56,7 +57,7 @@ class NativeEngine(Engine):
     def peak_gflops(self) -> float:
         """The measured speed of multiply-adds on registers, over all threads."""
         with self._lock:
-            return float(binding.library().trivet_peak_gflops(self._running_machine().handle))
+            return float(library().trivet_peak_gflops(self._running_machine().handle))
 
     def close(self) -> None:
         with self._lock:
@@ -122,7 +123,7 @@ class NativeExecutable(Executable):
         self._homes = [storage.adopt(variable) for variable in plan.variables]
         self._fault = binding.Fault()
         self._fault_address = ctypes.addressof(self._fault)
-        self._run_plan = binding.library().trivet_run
+        self._run_plan = library().trivet_run
         self._bound: _Bound | None = None
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:

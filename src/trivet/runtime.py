@@ -1,0 +1,34 @@
+"""Loads the compiled runtime, whose interface is runtime/include/trivet.h."""
+
+import ctypes
+import functools
+from ctypes import POINTER, c_char_p, c_double, c_int, c_size_t, c_void_p
+from importlib import resources
+from typing import Any
+
+from trivet.errors import ResourceError
+
+_SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
+    "trivet_status_message": (c_char_p, [c_int]),
+    "trivet_instruction_set": (c_char_p, [c_int]),
+    "trivet_machine_open": (c_int, [c_char_p, c_int, POINTER(c_void_p)]),
+    "trivet_machine_close": (None, [c_void_p]),
+    "trivet_plan_open": (c_int, [c_void_p, c_size_t, POINTER(c_void_p)]),
+    "trivet_plan_close": (None, [c_void_p]),
+    "trivet_run": (c_int, [c_void_p] * 5),
+    "trivet_peak_gflops": (c_double, [c_void_p]),
+}
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    try:
+        loaded = ctypes.CDLL(str(resources.files("trivet") / "libtrivet.so"))
+    except OSError as error:
+        raise ResourceError(
+            f"Trivet's compiled runtime cannot be loaded ({error}). Reinstall with pip."
+        ) from None
+    for name, (result, arguments) in _SIGNATURES.items():
+        function = getattr(loaded, name)
+        function.restype, function.argtypes = result, arguments
+    return loaded
