@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from trivet.data import ImageFolderDataset, NumpySlicesDataset, vision
-from trivet.data.workers import usable_cores
+from trivet.machine import usable_cores
 
 ROUNDS = 5
 MEAN, STD = (125.3, 123.0, 113.9), (63.0, 62.1, 66.7)

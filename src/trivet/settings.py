@@ -1,9 +1,10 @@
-"""Checks on the settings of blocks, losses and optimizers, and the patterns that select parameters."""
+"""Checks on the settings that users pass, and the patterns that select parameters."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from numbers import Integral, Real
 from typing import Any
@@ -19,7 +20,10 @@ def whole(name: str, value: Any, least: int = 1) -> int:
 
 def number(name: str, value: Any, low: float = 0, high: float = math.inf, *, strict: bool = False) -> float:
     """A finite number from `low` to `high`; if `strict`, above `low`."""
-    real = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    real = math.nan
+    if isinstance(value, Real) and not isinstance(value, bool):
+        with suppress(OverflowError):  # Python's integers outgrow its floats
+            real = float(value)
     if not (math.isfinite(real) and low <= real <= high) or (strict and real == low):
         limits = [f" {'above' if strict else 'of at least'} {low:g}"] * (low > -math.inf)
         limits += [f" at most {high:g}"] * (high < math.inf)
@@ -46,6 +50,7 @@ def require_match(pattern: str, paths: Collection[str], what: str = "parameter")
         raise SettingError(f"the pattern {pattern!r} matches no {what}. The names are: {listing(paths, 40)}")
 
 
-def listing(names: Collection[str], most: int = 8) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(list(names)[:most]) + rest if names else "(none)"
+def listing(names: Iterable[object], most: int = 8) -> str:
+    names = list(names)
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + rest if names else "nothing"

@@ -1,39 +1,13 @@
 """The stated limits on input, and the checks of arguments that the whole package shares."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
 
 from trivet.errors import DataError, ResourceError, SettingError
 
 MAX_PIXELS = 80_000_000  # of one picture, as read from a file or as made by a transform
 MAX_LOADED_BYTES = 8 << 30  # of one file that is unpacked into memory
-
-_LARGEST = 3e38  # that float32 holds
-
-
-def whole_number(name: str, value: object, least: int = 0) -> int:
-    """Return `value` as an int, or refuse it."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise SettingError(f"{name} must be a whole number of at least {least}, got {value!r}.")
-    return int(value)
-
-
-def number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
-    """Return `value` as a finite float, or refuse it."""
-    given: Any = value
-    if not isinstance(value, Real) or not (max(least, -_LARGEST) <= given <= min(most, _LARGEST)):
-        bounds = f" from {least:g} to {most:g}" if math.isfinite(least) else ""
-        raise SettingError(f"{name} must be a finite number{bounds}, got {value!r}.")
-    return float(value)
-
-
-def one_of(name: str, value: object, choices: Sequence[object]) -> None:
-    if value not in choices:
-        raise SettingError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
 
 
 def distinct_names(names: str | Sequence[str], what: str = "column") -> tuple[str, ...]:

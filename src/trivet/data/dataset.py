@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trivet.data.block import Array, Block, Blocks, unpack
-from trivet.data.checks import distinct_names, one_of, whole_number
+from trivet.data.checks import distinct_names
 from trivet.data.randomness import Epoch
 from trivet.data.show import show_grid
 from trivet.data.stages import combine, compute, holding, order
@@ -21,6 +21,7 @@ from trivet.data.stages.stage import Stage
 from trivet.data.vision.saved import evaluation_specs
 from trivet.data.workers import in_background
 from trivet.errors import DataError
+from trivet.settings import one_of, whole
 
 Names = str | Sequence[str]
 Item = tuple[Array, ...]
@@ -103,8 +104,8 @@ class Dataset:
 
         `seed` serves every operation that has no seed of its own.
         """
-        when = Epoch(whole_number("seed", seed), whole_number("epoch", epoch))
-        return DataIterator(self._stage, when, whole_number("start", start))
+        when = Epoch(whole("seed", seed, 0), whole("epoch", epoch, 0))
+        return DataIterator(self._stage, when, whole("start", start, 0))
 
     def __iter__(self) -> DataIterator:
         """The first loop over this object is epoch 0, the next is epoch 1, and so on, all with seed 0."""
@@ -177,23 +178,23 @@ class Dataset:
         return Dataset(combine.Repeat(self._stage, count))
 
     def take(self, count: int) -> Dataset:
-        count = whole_number("count", count)
+        count = whole("count", count, 0)
         return Dataset(order.Slice(self._stage, {"name": "take", "count": count}, stop=count))
 
     def skip(self, count: int) -> Dataset:
-        count = whole_number("count", count)
+        count = whole("count", count, 0)
         return Dataset(order.Slice(self._stage, {"name": "skip", "count": count}, first=count))
 
     def shard(self, num_shards: int, shard_id: int) -> Dataset:
         """Every `num_shards`-th item, from number `shard_id` on. Shards differ in length by one at most."""
-        shard_id = whole_number("shard_id", shard_id)
-        num_shards = whole_number(f"num_shards, with shard_id {shard_id},", num_shards, shard_id + 1)
+        shard_id = whole("shard_id", shard_id, 0)
+        num_shards = whole(f"num_shards, with shard_id {shard_id},", num_shards, shard_id + 1)
         entry = {"name": "shard", "num_shards": num_shards, "shard_id": shard_id}
         return Dataset(order.Slice(self._stage, entry, first=shard_id, step=num_shards))
 
     def split(self, sizes: Sequence[float], randomize: bool = True, *, seed: int = 0) -> tuple[Dataset, ...]:
         """Disjoint parts, by counts or fractions. They depend on this `seed` alone, not the Trainer's."""
-        parts = order.split(self._stage, sizes, whole_number("seed", seed) if randomize else None)
+        parts = order.split(self._stage, sizes, whole("seed", seed, 0) if randomize else None)
         return tuple(Dataset(part) for part in parts)
 
     def concat(self, datasets: Dataset | Sequence[Dataset]) -> Dataset:
@@ -243,7 +244,7 @@ class Dataset:
 
     def show(self, path: str | PathLike[str] | None = None, *, count: int = 32) -> None:
         """Draw `count` labelled samples and the counts per class: into a picture file, or else on screen."""
-        count = whole_number("count", count, 1)
+        count = whole("count", count)
         image, label = self._place_of("image", 0), self._place_of("label", -1)
         chosen = self.shuffle() if self._stage.random_access else self
         with closing(chosen.iterate()) as items:

@@ -13,9 +13,9 @@ from pathlib import Path, PureWindowsPath
 from typing import IO
 from urllib.parse import unquote, urlsplit
 
-from trivet.data.checks import one_of, whole_number
 from trivet.data.sources.files import PathLike, as_path
 from trivet.errors import DataError, ResourceError, SettingError
+from trivet.settings import one_of, whole
 
 MAX_DOWNLOAD_BYTES = 32 << 30
 _MAX_MEMBERS = 5_000_000
@@ -41,7 +41,7 @@ def download(
     one_of("kind", kind, ("file", "zip", "tar", "tar.gz"))
     if urlsplit(url).scheme not in ("http", "https"):
         raise SettingError(f"download needs an http or https address, got {url!r}.")
-    known_hash, max_bytes = _known_hash(checksum), whole_number("max_bytes", max_bytes, 1)
+    known_hash, max_bytes = _known_hash(checksum), whole("max_bytes", max_bytes)
     target = as_path(path)
     name = PureWindowsPath(unquote(urlsplit(url).path)).name.lstrip(".") or "download"
     if kind == "file" and target.is_dir():

@@ -12,11 +12,12 @@ from trivet.data.dataset import Dataset
 from trivet.data.sources import named
 from trivet.data.sources.arrays import NumpySlicesDataset, read_npy, read_npz
 from trivet.data.sources.cifar import Cifar10Dataset, Cifar100Dataset, find_cifar10_files, find_cifar100_files
-from trivet.data.sources.files import PathLike, as_path, entries, listing
+from trivet.data.sources.files import PathLike, as_path, entries
 from trivet.data.sources.mnist import FashionMnistDataset, MnistDataset, find_idx_files
 from trivet.data.sources.photos import ImageFolderDataset, ImageListDataset, has_pictures, mentions_pictures
 from trivet.data.vision.saved import channels_first
 from trivet.errors import DataError
+from trivet.settings import listing
 
 ClassNames = Sequence[str] | None
 

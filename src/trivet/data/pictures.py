@@ -1,8 +1,11 @@
 """Pictures of any mode, from files or from Pillow, as (channels, height, width) uint8."""
 
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING, BinaryIO, TypeGuard
 
 import numpy as np
 
@@ -45,22 +48,28 @@ def pixels_of(image: "PilImage", channels: int | None = None) -> Array:
 
 
 def read_picture(path: Path, channels: int | None = None) -> Array:
+    with reading(path), path.open("rb") as file, opened_picture(file, str(path)) as image:
+        return pixels_of(image, channels)
+
+
+@contextmanager
+def opened_picture(file: BinaryIO, name: str) -> Iterator["PilImage"]:
+    """The picture in `file`. Whatever goes wrong in decoding it becomes an error that gives its name."""
     from PIL import Image, UnidentifiedImageError
 
     too_large = f"it has more than the limit of {MAX_PIXELS:,} pixels"
-    with reading(path), path.open("rb") as file:
-        try:
-            with Image.open(file, formats=_FORMATS) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise DataError(too_large)
-                return pixels_of(image, channels)
-        except Exception as error:  # damaged files make Pillow's decoders raise errors of many types
-            reason = str(error)
-            if isinstance(error, UnidentifiedImageError):
-                reason = f"it is not a sound file of any of the formats {', '.join(_FORMATS)}"
-            elif isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
-                reason = too_large
-            raise DataError(
-                f"Cannot read the picture {path} ({path.stat().st_size:,} bytes): {reason}. "
-                "Replace or remove it."
-            ) from error
+    size = file.seek(0, os.SEEK_END)
+    try:
+        with Image.open(file, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise DataError(too_large)
+            yield image
+    except Exception as error:  # damaged files make Pillow's decoders raise errors of many types
+        reason = str(error)
+        if isinstance(error, UnidentifiedImageError):
+            reason = f"it is not a sound file of any of the formats {', '.join(_FORMATS)}"
+        elif isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
+            reason = too_large
+        raise DataError(
+            f"Cannot read the picture {name} ({size:,} bytes): {reason}. Replace or remove it."
+        ) from error

@@ -1,12 +1,13 @@
 """Finding a data set's files among whatever else is in the folder."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from trivet.data.checks import check_loaded_size, one_of, reading
+from trivet.data.checks import check_loaded_size, reading
 from trivet.errors import DataError
+from trivet.settings import listing, one_of
 
 PathLike = str | os.PathLike[str]
 Found = TypeVar("Found")
@@ -49,12 +50,6 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
         except UnicodeDecodeError as error:
             raise DataError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
     return [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-
-
-def listing(names: Iterable[object], most: int = 8) -> str:
-    names = list(names)
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more or "nothing"
 
 
 def choose_splits(root: Path, found: Mapping[str, Found], split: str | None, expected: str) -> list[Found]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trivet.data.block import Array, Block, Blocks, growing_blocks, pack
-from trivet.data.checks import distinct_names, whole_number
+from trivet.data.checks import distinct_names
 from trivet.data.dataset import Dataset
 from trivet.data.randomness import Epoch, Positions
 from trivet.data.stages.compute import as_array, blamed_on
@@ -15,6 +15,7 @@ from trivet.data.stages.source import Source
 from trivet.data.stages.stage import Reader
 from trivet.data.workers import ordered_map
 from trivet.errors import DataError, SettingError
+from trivet.settings import whole
 
 Row = tuple[Array, ...]
 
@@ -107,5 +108,5 @@ class GeneratorDataset(Dataset):
         shuffle: bool = False,
         num_parallel_workers: int = 1,
     ) -> None:
-        workers = whole_number("num_parallel_workers", num_parallel_workers, 1)
+        workers = whole("num_parallel_workers", num_parallel_workers)
         super().__init__(_UserSource(source, distinct_names(column_names), class_names, workers), shuffle)

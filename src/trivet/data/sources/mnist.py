@@ -36,14 +36,17 @@ def find_idx_files(root: Path) -> dict[str, dict[str, Path]]:
         split, role = re.split(r"[-_.]", path.name.lower())[:2]
         first = found.setdefault("train" if split == "train" else "test", {}).setdefault(role, path)
         # Copies of one file lie side by side, or one folder down. Those in two branches are two data sets.
-        if not path.is_relative_to(first.parent) and _read_idx(path).tobytes() != _read_idx(first).tobytes():
+        if (
+            not path.is_relative_to(first.parent)
+            and _read_idx(path, role).tobytes() != _read_idx(first, role).tobytes()
+        ):
             shared = Path(os.path.commonpath([path, first]))
             raise DataError(f"{shared} holds two data sets, {first} and {path}. Name the folder of one.")
     return found
 
 
-def _read_idx(path: Path) -> Array:
-    rank = 3 if "images" in path.name.lower() else 1
+def _read_idx(path: Path, role: str) -> Array:
+    rank = 3 if role == "images" else 1
     with reading(path), ExitStack() as stack:
         raw = stack.enter_context(path.open("rb"))
         # By content, since browsers unpack a download and keep its name.
@@ -82,12 +85,12 @@ def _read_up_to(file: io.BufferedIOBase, size: int) -> tuple[bytearray, str]:
     return data, ""
 
 
-def _read_split(files: dict[str, Path]) -> tuple[Array, Array]:
+def read_split(files: dict[str, Path]) -> tuple[Array, Array]:
     if len(files) < 2:
         ((role, path),) = files.items()
         missing = "labels" if role == "images" else "images"
         raise DataError(f"{path} has no file of {missing} to go with it. Expected {_EXPECTED}.")
-    images, labels = _read_idx(files["images"]), _read_idx(files["labels"])
+    images, labels = _read_idx(files["images"], "images"), _read_idx(files["labels"], "labels")
     if len(images) != len(labels):
         raise DataError(
             f"{files['images']} has {len(images):,} images, but {files['labels']} has {len(labels):,} "
@@ -107,7 +110,7 @@ class MnistDataset(Dataset):
 
     def __init__(self, dataset_dir: PathLike, split: str | None = None, *, shuffle: bool = False) -> None:
         root = as_path(dataset_dir)
-        parts = [_read_split(files) for files in choose_splits(root, find_idx_files(root), split, _EXPECTED)]
+        parts = [read_split(files) for files in choose_splits(root, find_idx_files(root), split, _EXPECTED)]
         classes = max(int(labels.max(initial=0)) for _, labels in parts) + 1
         names = self._class_names if classes <= len(self._class_names) else tuple(map(str, range(classes)))
         super().__init__(labelled_pictures("idx", parts, names), shuffle)

@@ -12,15 +12,16 @@ from pathlib import Path
 import numpy as np
 
 from trivet.data.block import Block, Deferred
-from trivet.data.checks import distinct_names, one_of, reading, whole_number
+from trivet.data.checks import distinct_names, reading
 from trivet.data.dataset import Dataset
 from trivet.data.pictures import SUFFIXES, read_picture
 from trivet.data.randomness import Epoch, Positions
-from trivet.data.sources.files import PathLike, as_path, entries, listing, read_lines
+from trivet.data.sources.files import PathLike, as_path, entries, read_lines
 from trivet.data.stages.source import Source, probes
 from trivet.data.stages.stage import Reader
-from trivet.data.workers import usable_cores
 from trivet.errors import DataError
+from trivet.machine import usable_cores
+from trivet.settings import listing, one_of, whole
 
 _UNREADABLE_SUFFIXES = frozenset({".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng", ".cr2", ".nef", ".arw"})
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
@@ -45,7 +46,7 @@ class _PictureFiles(Source):
         one_of("channels", channels, (1, 3))
         self.root, self.names, self.channels = root.absolute(), tuple(names), channels
         self.labels = np.array(labels, np.int64)
-        self.workers = usable_cores() if workers is None else whole_number("num_parallel_workers", workers, 1)
+        self.workers = usable_cores() if workers is None else whole("num_parallel_workers", workers)
 
     def reader(self, epoch: Epoch) -> Reader:
         def read(positions: Positions) -> Block:
@@ -172,7 +173,7 @@ def mentions_pictures(path: Path) -> bool:
         return bool(re.search(_PICTURE_SUFFIX.encode(), file.read(_LONGEST_LINE), re.IGNORECASE))
 
 
-def _parse_list(path: Path) -> list[tuple[int, str, str]]:
+def parse_list(path: Path) -> list[tuple[int, str, str]]:
     """(line number, picture, label) for each entry."""
     lines = [(number, line.strip(_SEPARATORS)) for number, line in read_lines(path)]
     rows = []
@@ -203,7 +204,7 @@ def _refuse_near_doubles(path: Path, rows: Sequence[tuple[int, str, str]]) -> No
             )
 
 
-def _number_labels(
+def number_labels(
     path: Path, rows: Sequence[tuple[int, str, str]], class_names: Sequence[str] | None
 ) -> tuple[list[int], Sequence[str] | None]:
     if not any(_NO_CLASS_NAME.search(label) for _, _, label in rows):
@@ -242,7 +243,7 @@ class ImageListDataset(Dataset):
         num_parallel_workers: int | None = None,
     ) -> None:
         path = as_path(list_file)
-        rows = _parse_list(path)
+        rows = parse_list(path)
         roots = [path.parent, path.with_suffix(""), Path()] if root is None else [as_path(root)]
         folder = next((folder for folder in roots if _is_file(folder, rows[0][1])), roots[0])
         if missing := [row for row in rows if not _is_file(folder, row[1])]:
@@ -251,7 +252,7 @@ class ImageListDataset(Dataset):
                 f"{len(rows):,} listed are missing). Write the path first on each line, or pass "
                 "the pictures' folder as root."
             )
-        labels, class_names = _number_labels(path, rows, class_names)
+        labels, class_names = number_labels(path, rows, class_names)
         names = [name for _, name, _ in rows]
         source = _PictureFiles(
             "image list", folder, names, labels, class_names, channels, num_parallel_workers

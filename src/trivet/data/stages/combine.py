@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from trivet.data.block import Block, Blocks
-from trivet.data.checks import distinct_names, whole_number
+from trivet.data.checks import distinct_names
 from trivet.data.randomness import Epoch, Positions
 from trivet.data.stages.stage import Reader, Stage
 from trivet.errors import DataError, SettingError
+from trivet.settings import whole
 
 
 def _read_parts(epoch: Epoch, stage_of: Callable[[int], Stage], ends: Positions) -> Reader:
@@ -54,7 +55,7 @@ def _check_batching(operation: str, parents: Sequence[Stage]) -> None:
 class Repeat(Stage):
     def __init__(self, parent: Stage, count: int | None) -> None:
         super().__init__(parent)
-        self.count = None if count is None else whole_number("count", count, 1)
+        self.count = None if count is None else whole("count", count)
         if count is None:
             self.endless, self.random_access = True, False
 

@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from trivet.data.block import Array, Block, Blocks, Column, Deferred, pack, realise, unpack
-from trivet.data.checks import distinct_names, whole_number
+from trivet.data.checks import distinct_names
 from trivet.data.pictures import is_pil_image, pixels_of
 from trivet.data.randomness import Epoch, digest, uniform
 from trivet.data.stages.stage import Reader, Replayed, SameSamples, Stage
 from trivet.data.vision.transform import Transform, Unsaved
 from trivet.data.workers import ordered_map
 from trivet.errors import DataError, SettingError, ShapeError
+from trivet.settings import whole
 
 Operation = Callable[..., Any]
 Result = TypeVar("Result")
@@ -90,9 +91,9 @@ class Map(SameSamples):
         self.operations, self.inputs, self.outputs = tuple(operations), tuple(inputs), tuple(outputs)
         self.places = parent.find_columns(inputs)
         self.column_names = distinct_names(self._replace_inputs(parent.column_names, self.outputs))
-        self.own_workers = whole_number("num_parallel_workers", workers, 1)
+        self.own_workers = whole("num_parallel_workers", workers)
         self.workers = max(self.workers, self.own_workers)
-        self.seed = None if seed is None else whole_number("seed", seed)
+        self.seed = None if seed is None else whole("seed", seed, 0)
         # Random operations are numbered along the pipeline, so regrouping them into maps changes nothing.
         self.purposes: list[int | None] = []
         for operation in operations:
@@ -194,7 +195,7 @@ class Filter(Replayed):
             raise SettingError(f"filter needs a function, got {predicate!r}.")
         self.predicate, self.inputs = predicate, tuple(inputs)
         self.places = parent.find_columns(inputs)
-        self.own_workers = whole_number("num_parallel_workers", workers, 1)
+        self.own_workers = whole("num_parallel_workers", workers)
         self.random_access = False
 
     @cached_property

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from trivet.data.block import Array, Block, Blocks, Column, in_multiples, realise
-from trivet.data.checks import whole_number
 from trivet.data.randomness import Epoch, Positions
 from trivet.data.stages.stage import Reader, SameSamples, Stage
 from trivet.errors import SettingError, ShapeError
+from trivet.settings import whole
 
 
 class Batch(SameSamples):
@@ -17,7 +17,7 @@ class Batch(SameSamples):
         super().__init__(parent)
         if parent.batched:
             raise SettingError("This data set is already batched. Call batch() once.")
-        self.batch_size = whole_number("batch_size", batch_size, 1)
+        self.batch_size = whole("batch_size", batch_size)
         self.drop_remainder = bool(drop_remainder)
         self.batched = True
 
@@ -106,4 +106,4 @@ class Prefetch(SameSamples):
 
     def __init__(self, parent: Stage, depth: int) -> None:
         super().__init__(parent)
-        self.prefetch = whole_number("buffer_size", depth, 1)
+        self.prefetch = whole("buffer_size", depth)

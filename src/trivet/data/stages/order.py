@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trivet.data.block import Block, Blocks, in_multiples
-from trivet.data.checks import number, whole_number
 from trivet.data.randomness import Epoch, Positions, digest, permutation, uniform
 from trivet.data.stages.stage import Reader, Replayed, Stage
 from trivet.errors import SettingError
+from trivet.settings import number, whole
 
 
 def _fixed_size(parent: Stage, operation: str) -> int:
@@ -30,8 +30,8 @@ def _fixed_size(parent: Stage, operation: str) -> int:
 class Shuffle(Replayed):
     def __init__(self, parent: Stage, buffer_size: int = 10_000, seed: int | None = None) -> None:
         super().__init__(parent)
-        self.buffer_size = whole_number("buffer_size", buffer_size, 2)
-        self.seed = None if seed is None else whole_number("seed", seed)
+        self.buffer_size = whole("buffer_size", buffer_size, 2)
+        self.seed = None if seed is None else whole("seed", seed, 0)
         self.shuffles += 1
 
     def reader(self, epoch: Epoch) -> Reader:
@@ -127,7 +127,7 @@ class Subset(Stage):
 def split(parent: Stage, sizes: Sequence[float], seed: int | None) -> list[Subset]:
     """Deal the items out at random, or in order where there is no seed."""
     total = _fixed_size(parent, "split")
-    shares = np.array([number("Each of split's sizes", size, least=0) for size in sizes])
+    shares = np.array([number("Each of split's sizes", size) for size in sizes])
     if all(isinstance(size, int | np.integer) for size in sizes) and shares.sum() == total:
         ends = np.cumsum(shares).astype(int)
     elif abs(shares.sum() - 1) < 1e-6:
@@ -157,14 +157,14 @@ class WeightedSample(Stage):
             )
         if not (np.isfinite(self.weights.sum()) and (self.weights >= 0).all() and self.weights.any()):
             raise SettingError("sample needs weights that are finite, not negative, and not all zero.")
-        self.size = self.count = total if count is None else whole_number("num_samples", count, 1)
+        self.size = self.count = total if count is None else whole("num_samples", count)
         if not replacement and self.count > (possible := np.count_nonzero(self.weights)):
             raise SettingError(
                 f"Cannot draw {self.count} items without replacement: {possible} have a weight above zero. "
                 "Lower num_samples."
             )
         self.replacement = bool(replacement)
-        self.seed = None if seed is None else whole_number("seed", seed)
+        self.seed = None if seed is None else whole("seed", seed, 0)
         self.shuffles += 1
 
     def reader(self, epoch: Epoch) -> Reader:

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from trivet.data.block import Array
-from trivet.data.checks import number, one_of, whole_number
-from trivet.data.vision.transform import Size, Transform, several, size_of
+from trivet.data.vision.transform import Size, Transform, pixel_number, several, size_of
 from trivet.data.vision.values import fill_for
 from trivet.errors import SettingError, ShapeError
+from trivet.settings import number, one_of, whole
 
 _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 _CROP_ATTEMPTS = 10
@@ -79,10 +79,12 @@ class Pad(Transform):
     padding_mode: str = "constant"
 
     def __post_init__(self) -> None:
-        widths = tuple(whole_number("padding", width) for width in several(self.padding))
+        widths = tuple(whole("padding", width, 0) for width in several(self.padding))
         one_of("The number of values in padding", len(widths), (1, 2, 4))
         one_of("padding_mode", self.padding_mode, ("constant", "edge", "reflect", "symmetric"))
-        self._settle(padding=widths * (4 // len(widths)), fill_value=number("fill_value", self.fill_value))
+        self._settle(
+            padding=widths * (4 // len(widths)), fill_value=pixel_number("fill_value", self.fill_value)
+        )
 
     def output_size(self, size: Size | None) -> Size | None:
         left, top, right, bottom = several(self.padding)

@@ -12,8 +12,9 @@ from trivet.data.pictures import is_pil_image, pixels_of, read_picture
 from trivet.data.vision import geometry, values
 from trivet.data.vision.geometry import CenterCrop, Pad, Resize
 from trivet.data.vision.transform import Size, Transform, Unsaved
-from trivet.data.workers import ordered_map, usable_cores
+from trivet.data.workers import ordered_map
 from trivet.errors import DataError, FormatError, SettingError, ShapeError
+from trivet.machine import usable_cores
 
 _KINDS: dict[str, type[Transform]] = {
     name: kind

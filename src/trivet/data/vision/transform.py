@@ -11,11 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trivet.data.block import Array
-from trivet.data.checks import MAX_PIXELS, whole_number
+from trivet.data.checks import MAX_PIXELS
 from trivet.data.pictures import is_pil_image, pixels_of
 from trivet.errors import SettingError, ShapeError
+from trivet.settings import number, whole
 
 Size = tuple[int, int]  # height, width
+
+_LARGEST = 3e38  # that float32 holds
 
 
 @dataclass(frozen=True)
@@ -97,9 +100,14 @@ def several(value: object) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, Sequence) or np.ndim(value) else (value,)  # type: ignore[arg-type]
 
 
+def pixel_number(name: str, value: object, low: float = -_LARGEST) -> float:
+    """A setting that meets pixels as a float32."""
+    return number(name, value, low, _LARGEST)
+
+
 def size_of(value: object) -> Size:
     """A side, or (height, width)."""
-    sides = [whole_number("size", side, 1) for side in several(value)]
+    sides = [whole("size", side) for side in several(value)]
     if len(sides) not in (1, 2):
         raise SettingError(f"size must be one number or (height, width), got {value!r}.")
     if sides[0] * sides[-1] > MAX_PIXELS:

@@ -7,9 +7,9 @@ from typing import ClassVar
 import numpy as np
 
 from trivet.data.block import Array
-from trivet.data.checks import number, one_of, whole_number
-from trivet.data.vision.transform import Transform, several
+from trivet.data.vision.transform import Transform, pixel_number, several
 from trivet.errors import SettingError, ShapeError
+from trivet.settings import number, one_of, whole
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Rescale(Transform):
     shift: float = 0.0
 
     def __post_init__(self) -> None:
-        self._settle(rescale=number("rescale", self.rescale), shift=number("shift", self.shift))
+        self._settle(rescale=pixel_number("rescale", self.rescale), shift=pixel_number("shift", self.shift))
 
     def run(self, pictures: Array, draws: Array) -> Array:
         result = pictures.astype(np.float32)
@@ -38,10 +38,10 @@ class Normalize(Transform):
     std: float | Sequence[float]
 
     def __post_init__(self) -> None:
-        std = tuple(number("std", value, least=0) for value in several(self.std))
+        std = tuple(pixel_number("std", value, 0) for value in several(self.std))
         if 0 in std:
             raise SettingError(f"std must be above zero, got {self.std!r}.")
-        self._settle(mean=tuple(number("mean", value) for value in several(self.mean)), std=std)
+        self._settle(mean=tuple(pixel_number("mean", value) for value in several(self.mean)), std=std)
 
     def apply(self, pictures: Array, draws: Array) -> Array:
         mean, std = (np.array(values, np.float32)[:, None, None] for values in (self.mean, self.std))
@@ -80,7 +80,7 @@ class Grayscale(Transform):
     num_output_channels: int = 1
 
     def __post_init__(self) -> None:
-        self._settle(num_output_channels=whole_number("num_output_channels", self.num_output_channels))
+        self._settle(num_output_channels=whole("num_output_channels", self.num_output_channels, 0))
         one_of("num_output_channels", self.num_output_channels, (1, 3))
 
     def apply(self, pictures: Array, draws: Array) -> Array:
@@ -94,7 +94,7 @@ class Channels(Transform):
     count: int
 
     def __post_init__(self) -> None:
-        self._settle(count=whole_number("count", self.count, 1))
+        self._settle(count=whole("count", self.count))
 
     def apply(self, pictures: Array, draws: Array) -> Array:
         if pictures.shape[1] == self.count:
@@ -176,7 +176,7 @@ class Cutout(Transform):
 
     def __post_init__(self) -> None:
         self._settle(
-            length=whole_number("length", self.length, 1), fill_value=number("fill_value", self.fill_value)
+            length=whole("length", self.length), fill_value=pixel_number("fill_value", self.fill_value)
         )
 
     def apply(self, pictures: Array, draws: Array) -> Array:
