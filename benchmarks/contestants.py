@@ -131,7 +131,7 @@ def jax_step(network: Network, threads: int) -> Contestant:
         return lax.reduce_window(x, 0.0, lax.add, *window) / counts
 
     def run(layers, x, weight):
-        """`weight(shape)` gives the next parameter. BatchNorm keeps no running statistics, in JAX's favour."""
+        """`weight(shape)` gives the next parameter. BatchNorm keeps no running statistics here."""
         for layer in layers:
             match layer:
                 case Conv(filters, size, stride, padding, groups, bias):

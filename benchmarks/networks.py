@@ -73,7 +73,6 @@ def dense(*widths: int) -> list[Layer]:
     return [FLATTEN, *(layer for width in widths for layer in (Dense(width), RELU)), Dense(CLASSES)]
 
 
-# fmt: off
 FIVE = {
     "mlp": Network((32, 1, 28, 28), dense(128, 64)),
     "lenet": Network((64, 1, 28, 28), [Conv(20, 5), Pool("max", 2, 2), Conv(50, 5), Pool("max", 2, 2), *dense(500)]),
@@ -103,6 +102,5 @@ OTHERS = {
     "resnet18": Network((8, 3, 128, 128), resnet((64, 128, 256, 512), 2, [*normed(64, 7, 2), RELU, Pool("max", 3, 2)])),
 }
 """Shapes that nothing was designed around."""
-# fmt: on
 
 NETWORKS = FIVE | OTHERS

@@ -143,9 +143,8 @@ def main() -> None:
         results[network] = race(network, options.threads, options.rounds)
         print(row(network, results[network]), flush=True)
     if results.keys() >= FIVE.keys():
-        print(
-            f"\nGeometric mean of the five: {statistics.geometric_mean(results[name].ratio for name in FIVE):.2f}"
-        )
+        mean = statistics.geometric_mean(results[name].ratio for name in FIVE)
+        print(f"\nGeometric mean of the five: {mean:.2f}")
     if options.chart:
         draw(results, options.chart)
 

@@ -39,6 +39,24 @@ INLINE span take_block(int64_t *index, int64_t total, int64_t size) {
     return (span){first, least(first + size, total)};
 }
 
+/* Memory that a later step will use, fetched a little at a time while the multipliers are busy. */
+typedef struct {
+    const float *next, *end;
+    int64_t elements_per_beat;
+} lookahead;
+
+enum { LINE = 16 }; /* elements in a cache line */
+
+INLINE lookahead look_ahead(const float *data, span elements, int64_t beats) {
+    return (lookahead){data + elements.first, data + elements.end, round_up(divide_up(elements.end - elements.first, beats), LINE)};
+}
+
+INLINE void fetch_some(lookahead *ahead) {
+    const int64_t count = least(ahead->elements_per_beat, ahead->end - ahead->next);
+    for (int64_t at = 0; at < count; at += LINE) __builtin_prefetch(ahead->next + at, 0, 2);
+    ahead->next += count;
+}
+
 /* A position in nested loops, which moves on without dividing. */
 typedef struct {
     int64_t offset, index[MAX_AXES];

@@ -7,7 +7,7 @@
 #include "kernel.h"
 #include "vector_math.h"
 
-enum { VECTORS = REGISTERS / 2, TILE = VECTORS * LANES };
+enum { VECTORS = REGISTERS / 2, TILE = VECTORS * LANES, AHEAD = 512 /* elements fetched early */ };
 
 #define EACH_VECTOR UNROLLED for (int v = 0; v < VECTORS; v++)
 
@@ -182,6 +182,9 @@ KERNEL(map) {
                 gather_tile(self->buffer, self->data, &operands[each].layout, first, count);
             } else if (count == TILE) {
                 tiles[each] = self->data + first;
+                if (first + AHEAD + TILE <= p->elements) {
+                    UNROLLED for (int at = 0; at < TILE; at += LINE) __builtin_prefetch(tiles[each] + AHEAD + at);
+                }
             } else { /* the last, short tile goes through the buffer */
                 tiles[each] = self->buffer;
                 if (operands[each].kind == MAP_STREAM) gather_run(self->buffer, self->data + first, 1, count);

@@ -8,7 +8,7 @@
 
 #include "kernel.h"
 
-enum { STRANDS = 4 };
+enum { STRANDS = 4, MAX_STRANDS = 32 };
 
 typedef struct {
     const float *a, *b;
@@ -72,9 +72,11 @@ INLINE void sweep(const stencil_arguments *p, const task *work, const stencil_mo
     const int64_t y_sample = p->rows * columns * channels, end = samples.end * vectors;
     const bool rectify = p->relu;
 
-    for (int64_t first = samples.first * vectors; first < end; first += STRANDS) {
-        strand strands[STRANDS];
-        UNROLLED for (int s = 0; s < STRANDS; s++) {
+    /* Many strands take each pixel in turn, so that wide images are read in the order of memory. */
+    for (int64_t first = samples.first * vectors; first < end; first += MAX_STRANDS) {
+        strand strands[MAX_STRANDS];
+        const int64_t count = least(MAX_STRANDS, round_up(end - first, STRANDS));
+        for (int64_t s = 0; s < count; s++) {
             const int64_t number = least(first + s, end - 1); /* spare strands repeat the last one */
             const int64_t sample = number / vectors, channel = number % vectors * LANES;
             strands[s] = (strand){
@@ -87,8 +89,11 @@ INLINE void sweep(const stencil_arguments *p, const task *work, const stencil_mo
         }
         for (int64_t row = rows.first; row < rows.end; row++) {
             const tap_list of_row = taps_of(row_taps, p->rows, row);
-            for (int64_t column = 0; column < columns; column++)
-                pixel(strands, of_row, taps_of(column_taps, columns, column), (row * columns + column) * channels, rectify, mode);
+            for (int64_t column = 0; column < columns; column++) {
+                const tap_list of_column = taps_of(column_taps, columns, column);
+                for (int64_t s = 0; s < count; s += STRANDS)
+                    pixel(strands + s, of_row, of_column, (row * columns + column) * channels, rectify, mode);
+            }
         }
     }
 }

@@ -122,6 +122,25 @@ static void list_multiples(int64_t *offsets, int64_t count, int64_t stride) {
     for (int64_t index = 0; index < count; index++) offsets[index] = index * stride;
 }
 
+/* The rows of an image that `tiles` reach, as elements; `reach` is how many rows one tile takes. */
+static span rows_under(const winograd_shape *s, span tiles, int64_t height, int64_t top, int64_t reach, int64_t row_stride) {
+    if (tiles.first >= tiles.end) return (span){0, 0};
+    const place first = locate(s, tiles.first), last = locate(s, tiles.end - 1);
+    const int64_t from = least(first.row > top ? first.row - top : 0, height);
+    const int64_t to = least(last.row + reach > top ? last.row + reach - top : 0, height);
+    return (span){(first.sample * height + from) * row_stride, (last.sample * height + to) * row_stride};
+}
+
+static span inputs_under(const winograd_shape *s, span tiles) {
+    return rows_under(s, tiles, s->height, s->top, s->size + 3, s->width * s->channels);
+}
+
+static span outputs_under(const winograd_shape *s, span tiles) {
+    return rows_under(s, tiles, s->out_height, 0, TILE, s->out_width * s->filters);
+}
+
+static span following(span tiles, int64_t end) { return (span){tiles.end, least(2 * tiles.end - tiles.first, end)}; }
+
 KERNEL(winograd) {
     const winograd_arguments *p = arguments;
     const winograd_shape *s = &p->shape;
@@ -139,7 +158,13 @@ KERNEL(winograd) {
     list_multiples(c_rows, block.rows, products.tile_stride);
     list_multiples(a_depths, least(s->channels, MAX_DEPTHS), 1);
     const float *weights = resolve(work, p->weights);
-    for (int64_t point = 0; point < (s->size + 3) * (s->size + 3); point++) {
+    float *y = resolve(work, p->y);
+    const int64_t points = (s->size + 3) * (s->size + 3);
+    lookahead outputs = look_ahead(y, outputs_under(s, tiles), points);
+    lookahead next_inputs = look_ahead(resolve(work, p->x), inputs_under(s, following(tiles, count_tiles(s))), points);
+    for (int64_t point = 0; point < points; point++) {
+        fetch_some(&outputs);
+        fetch_some(&next_inputs);
         for (int64_t channel = 0; channel < s->channels; channel += MAX_DEPTHS) {
             block.a = inputs.values + point * inputs.point_stride + channel;
             block.b = weights + (point * s->channels + channel) * s->filters;
@@ -150,7 +175,6 @@ KERNEL(winograd) {
         }
     }
 
-    float *y = resolve(work, p->y);
     const float *bias = resolve(work, p->bias);
     s->size == 3 ? from_planes(s, products, tiles, y, bias, p->relu, 6) : from_planes(s, products, tiles, y, bias, p->relu, 8);
 }
@@ -181,7 +205,11 @@ KERNEL(winograd_weights) {
         const span some = {first, first + block.depths};
         inputs_to_planes(s, x + channels.first, block.rows, some, inputs);
         gradients_to_planes(s, dy + filters.first, block.columns, some, gradients);
+        lookahead next_inputs = look_ahead(x, inputs_under(s, following(some, tiles.end)), points);
+        lookahead next_gradients = look_ahead(dy, outputs_under(s, following(some, tiles.end)), points);
         for (int64_t point = 0; point < points; point++) {
+            fetch_some(&next_inputs);
+            fetch_some(&next_gradients);
             block.a = inputs.values + point * inputs.point_stride;
             block.b = gradients.values + point * gradients.point_stride;
             block.c = sums + ((part * points + point) * s->channels + channels.first) * s->filters + filters.first;

@@ -1,4 +1,4 @@
-"""The native engine. A program passes through rewrite, lowering (with fusion), arena and plan, in that order."""
+"""The native engine. A program passes through rewrite, lowering (with fusion), arena and plan."""
 
 from trivet.engines.native.binding import instruction_sets
 from trivet.engines.native.engine import NativeEngine

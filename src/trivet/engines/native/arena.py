@@ -62,7 +62,7 @@ def place(lowered: Lowered) -> tuple[dict[Buffer, int], int]:
         for buffer in call.writes:
             if buffer in offsets or buffer.holds is not None or buffer in lowered.stand_ins:
                 continue
-            # Writing over an input finds its cache lines already here, which saves a third of a map's traffic.
+            # Writing over an input finds its cache lines already here, which saves fetching others.
             donor = next(
                 (view.buffer for view in call.may_overwrite.get(buffer, ()) if view.buffer in dying), None
             )

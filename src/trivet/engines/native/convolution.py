@@ -1,5 +1,5 @@
-"""Plans convolutions and their gradients: depthwise ones as stencils, some by Winograd's method, and the rest as
-products over a padded image. Results are channels-last. The choice depends on shapes alone.
+"""Plans convolutions and their gradients: depthwise ones as stencils, some by Winograd's method, and the rest
+as products over a padded image. Results are channels-last. The choice depends on shapes alone.
 """
 
 from __future__ import annotations
@@ -111,7 +111,7 @@ def _phases(window: Window, axis: int, size: int) -> list[_Phase]:
 
 
 def input_gradient(schedule: Schedule, node: Tensor, op: ops.ConvInputGrad, dy: View, w: View) -> View:
-    """Each phase of the stride is a stride-1 convolution of dy with its own taps, so no zeros are multiplied."""
+    """Each phase of the stride is a stride-1 convolution with its own taps, so no zeros are multiplied."""
     rank, window = node.ndim, op.window
     if _is_depthwise(op.groups, w.shape):
         return stencils.depthwise_input_gradient(schedule, window, dy, w, node.shape)

@@ -20,7 +20,7 @@ MAX_PERIOD = 4096
 """A repeating operand is unrolled into scratch space, which should stay in the first-level cache."""
 WIDEST_TILE = 256
 
-Opcode = enum.IntEnum(  # type: ignore[misc]
+Opcode = enum.IntEnum(
     "Opcode",
     # In the order of `map_opcode` in runtime/kernels/arguments.h.
     """load store accumulate select add subtract subtract_from multiply divide divide_into maximum minimum

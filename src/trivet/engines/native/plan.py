@@ -59,7 +59,8 @@ def encode(calls: Sequence[Call], locate: Callable[[Buffer], int]) -> Array:
 def write_plan(lowered: Lowered) -> Plan:
     offsets, arena_bytes = arena.place(lowered)
     addresses = {buffer: address(ARENA_SLOT, offset) for buffer, offset in offsets.items()}
-    constants, variables = bytearray(), []
+    constants = bytearray()
+    variables: list[Variable] = []
 
     def locate(buffer: Buffer) -> int:
         buffer = lowered.stand_ins.get(buffer, buffer)

@@ -115,7 +115,7 @@ class Product:
 
 
 def _cost(a: View, b: View, shape: Shape) -> float:
-    """Roughly the cycles of a @ b with b's columns in vectors, including a copy if they are not contiguous."""
+    """Roughly the cycles of a @ b with b's columns in vectors, with a copy if they are not contiguous."""
     vectors = math.prod(shape[:-1]) * a.shape[-1] * divide_up(shape[-1], WIDEST_VECTOR)
     return vectors + (0 if b.strides[-1] == 1 or shape[-1] == 1 else b.size)
 

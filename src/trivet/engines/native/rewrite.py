@@ -45,12 +45,12 @@ def _moments(op: ops.Moments, x: Tensor) -> Tensor:
 
 
 def _centered(x: Tensor, moments: Tensor) -> Tensor:
-    return x - per_channel(moments[0], x.ndim)  # type: ignore[no-any-return]
+    return x - per_channel(moments[0], x.ndim)
 
 
 def _normalize(op: ops.Normalize, x: Tensor, moments: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     factor = per_channel(scale / ops.sqrt(moments[1] + op.eps), x.ndim)
-    return _centered(x, moments) * factor + per_channel(shift, x.ndim)  # type: ignore[no-any-return]
+    return _centered(x, moments) * factor + per_channel(shift, x.ndim)
 
 
 def _normalize_sums(op: ops.NormalizeSums, dy: Tensor, x: Tensor, moments: Tensor) -> Tensor:
@@ -66,7 +66,7 @@ def _normalize_grad(
         per_channel(each, x.ndim)
         for each in (sums[0] * share, sums[1] * share / deviation, scale / deviation)
     )
-    return (dy - (_centered(x, moments) * slope + offset)) * factor  # type: ignore[no-any-return]
+    return (dy - (_centered(x, moments) * slope + offset)) * factor
 
 
 _EXPANSIONS: dict[type[Op], Callable[..., Tensor]] = {

@@ -84,7 +84,7 @@ def _stencil(
     relu: bool = False,
     average: ops.AvgPool | None = None,
 ) -> View:
-    """`image` is the shape of the window's input, and `shape` that of the result. `b` and `c` must be dense."""
+    """`image` is the shape of the window's input and `shape` the result's. `b` and `c` must be dense."""
     order = channels_last(len(shape))
     a, y = schedule.dense(a, order), schedule.new(shape, order)
     samples, channels, rows, columns = shape[0], shape[1], math.prod(shape[2:-1]), shape[-1]

@@ -12,7 +12,7 @@ import numpy as np
 
 from trivet.engines.native.products import PLAIN, Epilogue, Product
 from trivet.engines.native.reductions import sum_parts
-from trivet.engines.native.schedule import WIDEST_VECTOR, Kernel, Schedule, divide_up, round_up, task_count
+from trivet.engines.native.schedule import WIDEST_VECTOR, Kernel, Schedule, Word, divide_up, round_up, task_count
 from trivet.engines.native.views import View, channels_last, outputs_last
 from trivet.graph import Array, Shape
 from trivet.graph.ops import Window
@@ -46,7 +46,7 @@ def pays(window: Window, groups: int, channels: int, output: Shape) -> bool:
 
 @functools.cache
 def _weight_transform(size: int) -> Array:
-    """(points, taps): a filter, as a polynomial in two variables, at each pair of points, with Lagrange's divisors."""
+    """(points, taps): evaluates a filter as a polynomial in two variables, over Lagrange's divisors."""
     points = _POINTS[: size + _TILE - 2]
     rows = [[p**power / math.prod(p - q for q in points if q != p) for power in range(size)] for p in points]
     along_one_axis = np.array([*rows, [0] * (size - 1) + [1]])
@@ -114,7 +114,7 @@ def weight_gradient(schedule: Schedule, window: Window, x: View, dy: View, shape
     parts = task_count(_tiles(dy.shape), 2 * max(channels, filters), most=divide_up(32, blocks))
     sums = schedule.new((parts, len(transform), shape[1], shape[0]))
     block = _TILES_PER_BLOCK
-    words = [
+    words: list[Word] = [
         x,
         dy,
         sums,
