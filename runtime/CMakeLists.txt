@@ -22,7 +22,8 @@ if(TRIVET_SANITIZE)
   add_link_options(-fsanitize=${TRIVET_SANITIZE})
 endif()
 
-add_library(trivet SHARED core/machine.c core/plan.c core/pool.c core/system.c)
+add_library(trivet SHARED core/machine.c core/pictures.c core/plan.c core/pool.c core/system.c)
+set_source_files_properties(core/pictures.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 target_include_directories(trivet PUBLIC include)
 target_link_libraries(trivet PRIVATE Threads::Threads m)
 set_target_properties(trivet PROPERTIES SUFFIX ".so") # one name for ctypes on every system

@@ -2,11 +2,19 @@
 
 import ctypes
 import functools
-from ctypes import POINTER, c_char_p, c_double, c_int, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from importlib import resources
 from typing import Any
 
 from trivet.errors import ResourceError
+
+
+class Pictures(ctypes.Structure):
+    _fields_ = (
+        ("pixels", c_void_p),
+        *((name, c_int64) for name in ("count", "channels", "height", "width", "pixel_size")),
+    )
+
 
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "trivet_status_message": (c_char_p, [c_int]),
@@ -17,6 +25,9 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "trivet_plan_close": (None, [c_void_p]),
     "trivet_run": (c_int, [c_void_p] * 5),
     "trivet_peak_gflops": (c_double, [c_void_p]),
+    "trivet_pictures_cut": (None, [POINTER(Pictures), c_void_p, c_void_p, c_int64, c_int64, c_void_p]),
+    "trivet_pictures_mirror": (None, [POINTER(Pictures), c_void_p, c_void_p]),
+    "trivet_pictures_scale": (None, [POINTER(Pictures), c_void_p, c_void_p]),
 }
 
 

@@ -14,8 +14,9 @@ from trivet.data.workers import ordered_map
 Array = NDArray[Any]
 
 _BLOCK_BYTES = 1 << 20  # small enough to stay in cache until the engine reads it
+_FEW_SAMPLES, _FEW_SAMPLES_BYTES = 512, 8 << 20  # but with so few samples, Python costs more than the misses
 _BLOCK_SECONDS = 0.002  # work that takes longer gains nothing from larger blocks
-_DEFERRED_BYTES = 1 << 14  # what a picture counts for before it is decoded
+_DEFERRED_BYTES = 1 << 17  # what a picture counts for before it is decoded
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,15 @@ def realise(column: Column) -> Array | list[Array]:
     return pack(column) if isinstance(column, Deferred) else column
 
 
+def rows_of(array: Array, positions: Positions) -> Array:
+    # `take` is twice as fast as indexing, but would first copy the whole of an array that is not dense.
+    return array.take(positions, 0) if array.flags.c_contiguous and array.flags.aligned else array[positions]
+
+
 def _select(column: Column, rows: slice | Positions) -> Column:
     """A slice shares memory with the column; positions copy."""
     if isinstance(column, np.ndarray):
-        return column[rows]
+        return column[rows] if isinstance(rows, slice) else rows_of(column, rows)
     if isinstance(column, Deferred):
         jobs = column.jobs[rows] if isinstance(rows, slice) else [column.jobs[row] for row in rows]
         return Deferred(jobs, column.workers)
@@ -133,8 +139,9 @@ def growing_blocks(read: Callable[[int], Block | None], workers: int) -> Blocks:
         if (block := read(count)) is None:
             return
         quick = time.perf_counter() - started < _BLOCK_SECONDS
-        small = 2 * sum(map(_nbytes, (*block.columns, block.origins))) <= _BLOCK_BYTES
         samples = _nbytes(block.origins) // 16
+        room = _FEW_SAMPLES_BYTES if 2 * samples <= _FEW_SAMPLES else _BLOCK_BYTES
+        small = 2 * sum(map(_nbytes, (*block.columns, block.origins))) <= room
         if (quick and small) or (workers > 1 and samples < 16 * workers):
             count *= 2
         yield block

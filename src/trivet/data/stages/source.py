@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trivet.data.block import Array, Block
+from trivet.data.block import Array, Block, rows_of
 from trivet.data.checks import distinct_names
 from trivet.data.randomness import Epoch, Positions
 from trivet.data.stages.stage import Reader, Stage
@@ -65,7 +65,8 @@ class ArraySource(Source):
         self.arrays = arrays
 
     def reader(self, epoch: Epoch) -> Reader:
-        return lambda positions: Block.from_source((a[positions] for a in self.arrays.values()), positions)
+        arrays = self.arrays.values()
+        return lambda positions: Block.from_source((rows_of(array, positions) for array in arrays), positions)
 
     def content(self) -> Iterable[bytes]:
         for array in self.arrays.values():

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from trivet.data.block import Array
+from trivet.data.vision import loops
 from trivet.data.vision.transform import Size, Transform, pixel_number, several, size_of
 from trivet.data.vision.values import fill_for
 from trivet.errors import SettingError, ShapeError
@@ -15,21 +16,6 @@ from trivet.settings import number, one_of, whole
 
 _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 _CROP_ATTEMPTS = 10
-
-
-def _rows(pictures: Array) -> Array:
-    """(..., W) viewed as (..., 1) opaque rows. NumPy moves these much faster than short runs of pixels."""
-    if pictures.strides[-1] != pictures.itemsize:
-        pictures = np.ascontiguousarray(pictures)
-    return pictures.view(f"V{pictures.shape[-1] * pictures.itemsize}")
-
-
-def _backwards(pictures: Array) -> Array:
-    """A contiguous array with every axis reversed."""
-    flat = pictures.reshape(-1)
-    if flat.itemsize == 1 and flat.size % 8 == 0:  # eight pixels at a time, by swapping a word's bytes
-        return flat.view(">u8")[::-1].astype("<u8").view(flat.dtype).reshape(pictures.shape)
-    return flat[::-1].copy().reshape(pictures.shape)
 
 
 def _resize(picture: Array, size: Size, interpolation: str) -> Array:
@@ -97,11 +83,8 @@ class Pad(Transform):
         if self.padding_mode != "constant":
             mode: Any = self.padding_mode
             return np.pad(pictures, ((0, 0), (0, 0), (top, bottom), (left, right)), mode)
-        count, channels, height, width = pictures.shape
-        shape = (count, channels, top + height + bottom, left + width + right)
-        result = np.full(shape, fill_for(pictures, self.fill_value))
-        _rows(result[:, :, top : top + height, left : left + width])[...] = _rows(pictures)
-        return result
+        size = top + pictures.shape[2] + bottom, left + pictures.shape[3] + right
+        return loops.cut(pictures, (-top, -left), size, fill_for(pictures, self.fill_value))
 
 
 @dataclass(frozen=True)
@@ -125,15 +108,12 @@ class CenterCrop(_Crop):
     """The middle of the picture. A smaller picture is padded with zeros."""
 
     def apply(self, pictures: Array, draws: Array) -> Array:
-        height, width = self._window
-        # Halves round to even, as in torchvision, so that pretrained models see the pixels they expect.
-        top, left = (
-            max(round((have - want) / 2), 0)
+        # Halves round as in torchvision, so that pretrained models see the pixels they expect.
+        corner = [
+            round((have - want) / 2) if have >= want else -((want - have) // 2)
             for have, want in zip(pictures.shape[2:], self._window, strict=True)
-        )
-        middle = np.ascontiguousarray(pictures[:, :, top : top + height, left : left + width])
-        rows, columns = height - middle.shape[2], width - middle.shape[3]
-        return Pad((columns // 2, rows // 2, columns - columns // 2, rows - rows // 2)).apply(middle, draws)
+        ]
+        return loops.cut(pictures, corner, self._window, 0)
 
 
 @dataclass(frozen=True)
@@ -152,25 +132,18 @@ class RandomCrop(_Crop):
 
     def apply(self, pictures: Array, draws: Array) -> Array:
         self._pad.check_size((pictures.shape[2], pictures.shape[3]))
-        padded = np.ascontiguousarray(self._pad.apply(pictures, draws))
-        if padded.shape[2] < self._window[0] or padded.shape[3] < self._window[1]:
+        left, top, right, bottom = several(self.padding)
+        padded = top + pictures.shape[2] + bottom, left + pictures.shape[3] + right
+        places = padded[0] - self._window[0] + 1, padded[1] - self._window[1] + 1
+        if min(places) < 1:
             raise ShapeError(
-                f"RandomCrop cannot cut {self._window} from a padded picture of {padded.shape[2:]}. "
+                f"RandomCrop cannot cut {self._window} from a padded picture of {padded}. "
                 "Resize first, or add padding."
             )
-        (count, channels, rows, columns), (height, width) = padded.shape, self._window
-        places = rows - height + 1, columns - width + 1
-        picture, plane, row, pixel = padded.strides
-        # Every window of every picture, as opaque rows: (N, tops, lefts, C, H, 1)
-        windows = np.ndarray(
-            (count, *places, channels, height, 1),
-            f"V{width * padded.itemsize}",
-            padded,
-            strides=(picture, row, pixel, plane, row, pixel),
-        )
-        tops, lefts = (draws * places).astype(np.intp).T
-        chosen: Array = windows[np.arange(count), tops, lefts]
-        return chosen.view(padded.dtype)
+        corners = (draws * places).astype(np.int64)
+        if self.padding_mode != "constant":
+            return loops.cut(self._pad.apply(pictures, draws), corners, self._window, 0)
+        return loops.cut(pictures, corners - (top, left), self._window, fill_for(pictures, self.fill_value))
 
     def for_evaluation(self, size: Size | None) -> Sequence[Transform]:
         if size == self._window:
@@ -236,7 +209,4 @@ class RandomHorizontalFlip(Transform):
         self._settle(prob=number("prob", self.prob, 0, 1))
 
     def apply(self, pictures: Array, draws: Array) -> Array:
-        chosen = np.flatnonzero(draws[:, 0] < self.prob)
-        result = pictures.copy()
-        _rows(result)[chosen] = _rows(_backwards(result[chosen]))[::-1, ::-1, ::-1]
-        return result
+        return loops.mirror(pictures, draws[:, 0] < self.prob)

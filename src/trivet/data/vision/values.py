@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from trivet.data.block import Array
+from trivet.data.vision import loops
 from trivet.data.vision.transform import Transform, pixel_number, several
 from trivet.errors import SettingError, ShapeError
 from trivet.settings import number, one_of, whole
@@ -23,11 +24,10 @@ class Rescale(Transform):
         self._settle(rescale=pixel_number("rescale", self.rescale), shift=pixel_number("shift", self.shift))
 
     def run(self, pictures: Array, draws: Array) -> Array:
-        result = pictures.astype(np.float32)
-        result *= np.float32(self.rescale)
-        if self.shift:
-            result += np.float32(self.shift)
-        return result
+        if pictures.dtype.kind not in "iufb":
+            raise ShapeError(f"Rescale needs numbers, got {pictures.dtype}.")
+        flat = pictures.reshape(1, 1, 1, pictures.size)
+        return loops.scale(flat, (0, self.rescale, self.shift)).reshape(pictures.shape)
 
 
 @dataclass(frozen=True)
@@ -44,18 +44,15 @@ class Normalize(Transform):
         self._settle(mean=tuple(pixel_number("mean", value) for value in several(self.mean)), std=std)
 
     def apply(self, pictures: Array, draws: Array) -> Array:
-        mean, std = (np.array(values, np.float32)[:, None, None] for values in (self.mean, self.std))
+        mean, std = several(self.mean), several(self.std)
         if not {len(mean), len(std)} <= {1, pictures.shape[1]}:
             raise ShapeError(
                 f"Normalize has {len(mean)} mean(s) and {len(std)} std(s), but the pictures have "
                 f"{pictures.shape[1]} channel(s). Give one of each, or one for each channel."
             )
-        result = pictures.astype(np.float32, order="C")
-        with np.errstate():  # which restores the buffer's size on leaving
-            np.setbufsize(512)  # NumPy copies operands through its buffer where that is longer than a plane
-            result -= mean
-            result *= 1 / std
-        return result
+        terms = np.zeros((pictures.shape[1], 3), np.float32)
+        terms[:, 0], terms[:, 1] = mean, 1 / np.array(std, np.float32)
+        return loops.scale(pictures, terms)
 
 
 def _luma(pictures: Array) -> Array:
