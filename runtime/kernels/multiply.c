@@ -54,11 +54,22 @@ INLINE void tile(const multiplication *panel, int64_t first, const int rows, con
     }
 }
 
-INLINE void tiles(const multiplication *panel, const int vectors) {
+/* Fetches the next panel's rows from `depth` on, one tile's share of them. */
+INLINE int64_t fetch_next_panel(const multiplication *panel, int64_t depth, int64_t share, int64_t b_depth, const int vectors) {
+    for (const int64_t end = least(depth + share, panel->depths); depth < end; depth++) {
+        UNROLLED for (int at = 0; at < vectors * LANES; at += LINE) __builtin_prefetch(panel->next_b + depth * b_depth + at, 0, 2);
+    }
+    return depth;
+}
+
+/* `b_depth` is the stride of next_b, which is not packed yet. */
+INLINE void tiles(const multiplication *panel, int64_t b_depth, const int vectors) {
     /* Beside the sums, registers hold one row of the panel and one element of a. */
     const int fitting = (REGISTERS - vectors - 1) / vectors, rows = fitting < MAX_ROWS ? fitting : MAX_ROWS;
     const int fewer = rows > 4 ? 4 : 2;
-    for (int64_t first = 0, left; (left = panel->rows - first) > 0;) {
+    const int64_t share = panel->next_b ? divide_up(panel->depths * rows, panel->rows) : 0;
+    for (int64_t first = 0, fetched = 0, left; (left = panel->rows - first) > 0;) {
+        if (share) fetched = fetch_next_panel(panel, fetched, share, b_depth, vectors);
         /* Short tiles finish the panel when they waste fewer rows than a tall one would. */
         if (left <= fewer || (left > rows && left <= 2 * fewer)) {
             tile(panel, first, fewer, vectors);
@@ -70,13 +81,16 @@ INLINE void tiles(const multiplication *panel, const int vectors) {
     }
 }
 
-NOINLINE void panel_of_1(const multiplication *panel) { tiles(panel, 1); }
-NOINLINE void panel_of_2(const multiplication *panel) { tiles(panel, 2); }
-NOINLINE void panel_of_3(const multiplication *panel) { tiles(panel, 3); }
-NOINLINE void widest_panel(const multiplication *panel) { tiles(panel, MAX_VECTORS); }
+NOINLINE void panel_of_1(const multiplication *panel, int64_t b_depth) { tiles(panel, b_depth, 1); }
+NOINLINE void panel_of_2(const multiplication *panel, int64_t b_depth) { tiles(panel, b_depth, 2); }
+NOINLINE void panel_of_3(const multiplication *panel, int64_t b_depth) { tiles(panel, b_depth, 3); }
+NOINLINE void widest_panel(const multiplication *panel, int64_t b_depth) { tiles(panel, b_depth, MAX_VECTORS); }
 
-static void run_panel(const multiplication *panel, int64_t vectors) {
-    (vectors == MAX_VECTORS ? widest_panel : vectors == 3 ? panel_of_3 : vectors == 2 ? panel_of_2 : panel_of_1)(panel);
+static void run_panel(const multiplication *panel, int64_t b_depth, int64_t vectors) {
+    if (vectors == MAX_VECTORS) widest_panel(panel, b_depth);
+    else if (vectors == 3) panel_of_3(panel, b_depth);
+    else if (vectors == 2) panel_of_2(panel, b_depth);
+    else panel_of_1(panel, b_depth);
 }
 
 NOINLINE void run_packed_panel(multiplication panel, int64_t vectors) {
@@ -87,16 +101,17 @@ NOINLINE void run_packed_panel(multiplication panel, int64_t vectors) {
             if (v < vectors) packed[depth * vectors + v] = load(row + v * LANES);
         }
     }
+    const int64_t b_depth = panel.b_depth;
     panel.b = (const float *)packed;
     panel.b_depth = vectors * LANES;
-    run_panel(&panel, vectors);
+    run_panel(&panel, b_depth, vectors);
 }
 
 void multiply(const multiplication *whole) {
     bool packs = whole->b_depth >= PACKED_FROM_STRIDE && whole->rows >= PACKED_FROM_ROWS;
     int64_t left = divide_up(whole->columns, LANES);
     if (left <= MAX_VECTORS && !packs) {
-        run_panel(whole, left);
+        run_panel(whole, whole->b_depth, left);
         return;
     }
     multiplication panel = *whole;
@@ -104,8 +119,9 @@ void multiply(const multiplication *whole) {
         vectors = divide_up(left, divide_up(left, MAX_VECTORS)); /* even widths: narrow panels are slower */
         panel.b = whole->b + column;
         panel.c = whole->c + column;
+        panel.next_b = whole->next_b && vectors < left ? panel.b + vectors * LANES : whole->next_b;
         panel.bias = whole->bias ? whole->bias + column : NULL;
         panel.columns = least(vectors * LANES, whole->columns - column);
-        packs ? run_packed_panel(panel, vectors) : run_panel(&panel, vectors);
+        packs ? run_packed_panel(panel, vectors) : run_panel(&panel, whole->b_depth, vectors);
     }
 }

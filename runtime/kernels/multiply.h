@@ -4,7 +4,10 @@
 
 #include "kernel.h"
 
-enum { MAX_DEPTHS = 256 };
+enum {
+    MAX_DEPTHS = 256,
+    CACHED_ELEMENTS = 1 << 15, /* a `b` this small stays in cache, and is not worth fetching early */
+};
 
 /* c[row][column] = relu(start + the sum over depths of a[row][depth] * b[depth][column])
  *
@@ -13,10 +16,12 @@ enum { MAX_DEPTHS = 256 };
  * c      at c_rows[row] + column
  * start  c's old value if `accumulate`, otherwise bias[column], or 0 if that is NULL
  *
+ * next_b if not NULL, the `b` of the caller's next multiplication, to be fetched early
+ *
  * Needs 1 <= depths <= MAX_DEPTHS. Each sum runs in order of depth, whatever the tiling.
  */
 typedef struct {
-    const float *a, *b, *bias;
+    const float *a, *b, *bias, *next_b;
     float *c;
     const int64_t *a_rows, *a_depths, *c_rows;
     int64_t b_depth, rows, columns, depths;

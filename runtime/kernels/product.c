@@ -46,6 +46,9 @@ KERNEL(product) {
             block.depths = least(depths_per_block, depths.end - depth);
             list_offsets(a_depths, &p->a_depths, &a_depth, block.depths);
             block.b = b + depth * p->b_depth;
+            /* After the last depths come the next task's columns. */
+            const int64_t onward = depth + block.depths < depths.end ? depth + block.depths : depths.first;
+            if (p->depths * p->b_depth > CACHED_ELEMENTS) block.next_b = b + onward * p->b_depth + (onward > depth ? 0 : block.columns);
             block.accumulate = depth > depths.first;
             block.relu = p->relu && depth + block.depths == depths.end;
             multiply(&block);

@@ -171,6 +171,7 @@ KERNEL(winograd) {
             block.c = products.values + point * products.point_stride;
             block.depths = least(MAX_DEPTHS, s->channels - channel);
             block.accumulate = channel > 0;
+            if (points * s->channels * s->filters > 4 * CACHED_ELEMENTS) block.next_b = block.b + block.depths * s->filters;
             multiply(&block);
         }
     }

@@ -11,6 +11,7 @@ from trivet.engines.native.views import Buffer
 
 ALIGNMENT = 64
 """Bytes. Also the slack after each buffer, which kernels may read: TRIVET_SLACK_BYTES."""
+_CACHE_BYTES = 16 << 20
 
 
 def footprint(elements: int) -> int:
@@ -18,13 +19,28 @@ def footprint(elements: int) -> int:
 
 
 class _Heap:
-    """Best fit, growing at the end when nothing fits."""
+    """Best fit, growing at the end when nothing fits.
+
+    A block of exactly the same size comes first, and while the arena fits in cache nothing else is reused:
+    equal buffers are shared out among threads alike, so each core writes to lines that it already holds.
+    """
 
     def __init__(self) -> None:
         self.size = 0
         self._gaps: list[tuple[int, int]] = []  # (start, end), sorted and not touching
+        self._whole: dict[int, list[int]] = defaultdict(list)  # free blocks' starts by size, not yet gaps
+
+    def give_back(self, start: int, size: int) -> None:
+        self._whole[size].append(start)
 
     def take(self, size: int) -> int:
+        if self._whole.get(size):
+            return self._whole[size].pop()
+        if self.size + size > _CACHE_BYTES:
+            while self._whole:
+                length, starts = self._whole.popitem()
+                for start in starts:
+                    self._add_gap(start, length)
         fitting = [
             (end - start, index) for index, (start, end) in enumerate(self._gaps) if end - start >= size
         ]
@@ -37,7 +53,7 @@ class _Heap:
         self._gaps[index : index + 1] = [(start + size, end)] if room > size else []
         return start
 
-    def give_back(self, start: int, size: int) -> None:
+    def _add_gap(self, start: int, size: int) -> None:
         end, index = start + size, bisect.bisect(self._gaps, (start, 0))
         if index < len(self._gaps) and self._gaps[index][0] == end:
             end = self._gaps.pop(index)[1]

@@ -26,8 +26,26 @@ _PANEL = 64
 """The most columns that the kernel takes at once."""
 _ROW_STEP = 24
 """A multiple of every tile's height."""
-_DEPTHS_PER_PART = 512
-"""With fewer, adding up the parts costs more than a few percent."""
+_MOST_TASKS = 32
+_TALL = 144
+"""Rows: a block this tall has paid for packing its panels of b."""
+
+
+def depth_parts(rows: int, depths: int, columns: int) -> int:
+    """Into how many shares a long sum may be cut, while their results stay small beside the operands.
+
+    Each core then reads only its own slice of both operands.
+    """
+    return task_count((rows + columns) * depths, 3 * rows * columns, most=max(depths // 64, 1))
+
+
+def _block(rows: int, columns: int, tasks: int) -> tuple[int, int]:
+    """The rows and columns of one task. Rows are cut first, while blocks stay tall, and then columns."""
+    row_blocks = task_count(rows, _TALL, most=tasks)
+    width = round_up(divide_up(columns, divide_up(tasks, row_blocks)), _PANEL)
+    if row_blocks * divide_up(columns, width) < min(tasks, 4):
+        row_blocks = task_count(rows, _ROW_STEP, most=min(tasks, 4))
+    return round_up(divide_up(rows, row_blocks), _ROW_STEP if rows > 16 * _ROW_STEP else 2), width
 
 
 @dataclass(frozen=True)
@@ -68,47 +86,27 @@ class Product:
     def _tasks_per_batch(self) -> int:
         batches, rows, depths = self._counts()
         work = batches * rows * depths * round_up(self.columns, WIDEST_VECTOR)
-        return divide_up(task_count(work, PRODUCTS_PER_TASK), batches)
+        return divide_up(task_count(work, PRODUCTS_PER_TASK, _MOST_TASKS), batches)
 
     def write(
         self, schedule: Schedule, c: View, epilogue: Epilogue = PLAIN, *, bias_batch: int = 0, parts: int = 1
     ) -> None:
         """With several parts, each takes a share of the depths, and `c` is followed by room for them all."""
         batches, rows, depths = self._counts()
-        # Blocks are near square, which reads the least of a and b.
-        block = rows * self.columns / divide_up(self._tasks_per_batch(), parts)
-        width = round_up(math.ceil(max(math.sqrt(block), block / rows)), _PANEL)
-        width = self.columns if 2 * width > self.columns and rows > 4 * _PANEL else min(width, self.columns)
-        row_blocks = max(min(round(rows * width / block), rows // (2 * _ROW_STEP - 16)), 1)
-        height = round_up(divide_up(rows, row_blocks), _ROW_STEP if rows > 8 * _ROW_STEP else 2)
-
+        height, width = _block(rows, self.columns, divide_up(self._tasks_per_batch(), parts))
         words: list[Word] = [self.a, self.b, c, epilogue.bias, epilogue.relu]
-        for loops, operand in (
-            (self.batches, 1),
-            (self.batches, 2),
-            (self.batches, 3),
-            (self.rows, 1),
-            (self.rows, 2),
-        ):
-            words += axes((loop[0], loop[operand]) for loop in loops)
-        words += [
-            *axes(self.depths),
-            bias_batch,
-            self.b_depth,
-            c.size,
-            rows,
-            self.columns,
-            depths,
-            parts,
-            height,
-            width,
-        ]
+        for loops, operands in (self.batches, (1, 2, 3)), (self.rows, (1, 2)):
+            for operand in operands:
+                words += axes((loop[0], loop[operand]) for loop in loops)
+        words += [*axes(self.depths), bias_batch, self.b_depth, c.size]
+        words += [rows, self.columns, depths, parts, height, width]
         tasks = batches * parts * divide_up(rows, height) * divide_up(self.columns, width)
         schedule.emit(Kernel.PRODUCT, tasks, words, [c], flops=2 * batches * rows * depths * self.columns)
 
     def result(self, schedule: Schedule, shape: Shape, order: Order | None = None) -> View:
         """A new buffer with the product. A long sum into a small result is shared out by depth."""
-        parts = task_count(self._counts()[2], _DEPTHS_PER_PART, most=self._tasks_per_batch())
+        _, rows, depths = self._counts()
+        parts = min(depth_parts(rows, depths, self.columns), self._tasks_per_batch())
         partial = schedule.new((parts, math.prod(shape)))
         self.write(schedule, View.dense(partial.buffer, shape, order), parts=parts)
         return sum_parts(schedule, partial, shape, order)

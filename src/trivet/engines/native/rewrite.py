@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from trivet.engines.native.products import depth_parts
 from trivet.errors import SettingError
 from trivet.graph import Program, Tensor, ops, originating, topological_order, tracing
 from trivet.graph.op import Op
@@ -82,6 +83,8 @@ _EXPANSIONS: dict[type[Op], Callable[..., Tensor]] = {
 def _with_epilogue(node: Tensor, product: Tensor, *bias: Tensor) -> Tensor | None:
     """`node`, a sum or a ReLU of `product`, as part of that product, if it can be."""
     fused = product.op
+    if isinstance(fused, ops.MatMul) and product.size and depth_parts(*product.inputs[0].shape[-2:], product.shape[-1]) > 1:
+        return None  # the sum is not complete until its parts are added up
     if isinstance(fused, ops.Conv | ops.MatMul):
         fused = ProductWithEpilogue(fused)
     if not isinstance(fused, ProductWithEpilogue) or fused.relu or product.shape != node.shape:
