@@ -1,6 +1,6 @@
 """What `fit` adds to a bare step: shuffling, transforms, batching, accuracy, progress and bookkeeping.
 
-python benchmarks/fit_overhead.py [--mnist FOLDER] [--rounds N]
+python benchmarks/fit_overhead.py [--mnist FOLDER] [--rounds N] [--threads N]
 
 The bare step is `Trainer.step` on one ready batch, with no metric. The two take turns, so that a busy machine
 slows both alike. Without --mnist, and always for CIFAR, the pictures are noise of the real size and type.
@@ -25,12 +25,14 @@ def noise(count, shape):
     return NumpySlicesDataset(columns, ["image", "label"], shuffle=True)
 
 
-def race(name, data, steps, rounds):
+def race(name, data, steps, rounds, threads):
     """Print and return the medians of the bare step's seconds and of what `fit` adds to them."""
 
     def trainer(**options):
         optimizer = optim.SGD(0.001, momentum=0.9, weight_decay=5e-4)
-        return trivet.Trainer(models.BY_NAME[name](), nn.CrossEntropy(), optimizer, **options)
+        return trivet.Trainer(
+            models.BY_NAME[name](), nn.CrossEntropy(), optimizer, threads=threads, **options
+        )
 
     x, y = next(iter(data))
     bare_times, added_times = [], []
@@ -57,6 +59,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--mnist", metavar="FOLDER")
     parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
 
     digits = (
@@ -65,12 +68,16 @@ def main():
         else noise(60_000, (1, 28, 28))
     )
     digits = digits.map(vision.Rescale(1 / 255, 0)).batch(32)
-    _, added = race("mlp", digits, len(digits), arguments.rounds)
+    _, added = race("mlp", digits, len(digits), arguments.rounds, arguments.threads)
     print(f"  at most 60 us: {'yes' if added <= 60e-6 else 'NO'}")
 
     transforms = [vision.RandomCrop(32, padding=4), vision.RandomHorizontalFlip(), vision.Rescale(1 / 255, 0)]
     step, added = race(
-        "cifar_quick", noise(50_000, (3, 32, 32)).map(transforms).batch(100), 15, arguments.rounds
+        "cifar_quick",
+        noise(50_000, (3, 32, 32)).map(transforms).batch(100),
+        30,
+        arguments.rounds,
+        arguments.threads,
     )
     print(f"  at most 5% with crop and flip: {'yes' if added <= 0.05 * step else 'NO'}")
 
