@@ -310,3 +310,19 @@ def test_show_draws_the_samples_and_counts(tmp_path):
 def test_importing_loads_no_heavy_package():
     check = "import sys, trivet.data; assert not {'PIL', 'pooch', 'rich', 'requests'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda data: data.split(0.8), "a size for each part"),
+        (lambda data: data.concat(np.zeros(3)), "Expected Trivet's data sets, got ndarray"),
+        (lambda data: data.sample(["a", "b"]), "numbers as weights"),
+        (lambda data: data.map(abs, 0), "column names as text"),
+        (lambda data: data.map(vision.Normalize(0, 1e-46)), "std must be above zero"),
+        (lambda data: data.map(vision.Rescale(10**400)), "rescale must be a finite number"),
+    ],
+)
+def test_arguments_of_the_wrong_kind_are_explained(mistake, message):
+    with pytest.raises(SettingError, match=message):
+        mistake(NumpySlicesDataset(np.arange(2)))

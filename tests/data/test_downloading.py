@@ -155,3 +155,9 @@ def test_a_named_data_set_is_fetched_once(server, tmp_path, monkeypatch, name):
     sizes = [len(open_data(spelling).test) for spelling in (name, name.upper())]
     assert sizes == [1 if name == "cifar10" else 1000] * 2
     assert server.requests == len(files)
+
+
+def test_a_path_that_ends_in_a_slash_is_a_folder(server, tmp_path):
+    server.files["a.bin"] = b"1"
+    assert download(server.url + "a.bin", f"{tmp_path}/new/") == tmp_path / "new/a.bin"
+    assert (tmp_path / "new/a.bin").read_bytes() == b"1"

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from trivet.data import open_data
+from trivet.data import Cifar10Dataset, ImageFolderDataset, open_data
 from trivet.data.sources.named import SAMPLE_FOLDER
 from trivet.errors import DataError
 
@@ -88,3 +88,44 @@ def test_an_unclear_name_or_file_is_explained(tmp_path):
     (tmp_path / "a.zip").touch()
     with pytest.raises(DataError, match="Unpack it"):
         open_data(tmp_path / "a.zip")
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [("trainset", "testset"), ("TrainData", "ValData"), ("train2017", "val2017"), ("train", "dev")],
+)
+def test_splits_under_other_names_are_not_taken_for_classes(tmp_path, write_picture, train, test):
+    for name in f"{train}/cat/a.png", f"{train}/dog/a.png", f"{test}/dog/a.png":
+        write_picture(tmp_path / name)
+    splits = open_data(tmp_path)
+    assert (splits.train.class_names, splits.test.class_counts()) == (("cat", "dog"), {0: 0, 1: 1})
+
+
+@pytest.mark.parametrize("form", [np.eye(3), np.eye(3, dtype=bool), np.array(["ant", "bee", "cat"])])
+def test_labels_may_be_one_hot_or_names(tmp_path, whole, form):
+    x = np.zeros((3, 4))
+    np.savez(tmp_path / "a.npz", trainX=x, trainY=form[[2, 0, 1]], testX=x[:2], testY=form[[2, 1]])
+    splits = open_data(tmp_path / "a.npz")
+    assert (whole(splits.train)[1].tolist(), whole(splits.test)[1].tolist()) == ([2, 0, 1], [2, 1])
+
+
+def test_arrays_are_never_picked_or_dropped_in_silence(tmp_path):
+    x, y = np.zeros((3, 4)), np.arange(3)
+    np.savez(tmp_path / "a.npz", x=x, images=x, y=y)
+    with pytest.raises(DataError, match="both x and images could be the images"):
+        open_data(tmp_path / "a.npz")
+    np.savez(tmp_path / "b.npz", x_train=x, y_train=y, x_test=x, test_lbl=y)
+    with pytest.warns(UserWarning, match="Left out x_test .* no array holds its labels"):
+        assert open_data(tmp_path / "b.npz").test is None
+
+
+@pytest.mark.parametrize("read", [open_data, Cifar10Dataset, ImageFolderDataset])
+@pytest.mark.parametrize(
+    ("name", "cure"),
+    [("cifar.tar.gz", "in cifar.tar.gz, unpack it first"), ("mat/data_batch_1.mat", "MATLAB edition")],
+)
+def test_data_in_a_form_that_is_not_read_gets_its_cure(tmp_path, read, name, cure):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).touch()
+    with pytest.raises(DataError, match=cure):
+        read(tmp_path)

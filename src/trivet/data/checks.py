@@ -1,6 +1,6 @@
 """The stated limits on input, and the checks of arguments that the whole package shares."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +12,7 @@ MAX_LOADED_BYTES = 8 << 30  # of one file that is unpacked into memory
 
 def distinct_names(names: str | Sequence[str], what: str = "column") -> tuple[str, ...]:
     """One name or several, as a tuple."""
-    names = (names,) if isinstance(names, str) else tuple(names)
+    names = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
     if not names or not all(isinstance(name, str) for name in names):
         raise SettingError(f"Expected one or more {what} names as text, got {names!r}.")
     if len(set(names)) < len(names):

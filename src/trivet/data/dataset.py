@@ -20,7 +20,7 @@ from trivet.data.stages import combine, compute, holding, order
 from trivet.data.stages.stage import Stage
 from trivet.data.vision.saved import evaluation_specs
 from trivet.data.workers import in_background
-from trivet.errors import DataError
+from trivet.errors import DataError, SettingError
 from trivet.settings import one_of, whole
 
 Names = str | Sequence[str]
@@ -259,7 +259,13 @@ class Dataset:
         show_grid(pictures, labels, counts, self.class_names or (), path)
 
     def _with(self, others: Dataset | Sequence[Dataset]) -> list[Stage]:
-        return [dataset._stage for dataset in (self, *([others] if isinstance(others, Dataset) else others))]
+        datasets = [self, *others] if isinstance(others, Sequence) else [self, others]
+        if strangers := [type(each).__name__ for each in datasets if not isinstance(each, Dataset)]:
+            raise SettingError(
+                f"Expected Trivet's data sets, got {strangers[0]}. "
+                "Wrap it in NumpySlicesDataset or GeneratorDataset."
+            )
+        return [dataset._stage for dataset in datasets]
 
     def _place_of(self, column: str, otherwise: int) -> int:
         return self.column_names.index(column) if column in self.column_names else otherwise

@@ -44,7 +44,7 @@ def download(
     known_hash, max_bytes = _known_hash(checksum), whole("max_bytes", max_bytes)
     target = as_path(path)
     name = PureWindowsPath(unquote(urlsplit(url).path)).name.lstrip(".") or "download"
-    if kind == "file" and target.is_dir():
+    if kind == "file" and (target.is_dir() or str(path).endswith("/")):
         target /= name
     folder = target.parent if kind == "file" else target
     receipt = folder / f".trivet-{hashlib.sha256(f'{url} {known_hash}'.encode()).hexdigest()[:16]}"

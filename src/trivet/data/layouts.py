@@ -1,6 +1,7 @@
 """`open_data`: from a name or a path to a training set and a test set."""
 
 import re
+import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +13,15 @@ from trivet.data.dataset import Dataset
 from trivet.data.sources import named
 from trivet.data.sources.arrays import NumpySlicesDataset, read_npy, read_npz
 from trivet.data.sources.cifar import Cifar10Dataset, Cifar100Dataset, find_cifar10_files, find_cifar100_files
-from trivet.data.sources.files import PathLike, as_path, entries
+from trivet.data.sources.files import ARCHIVE_SUFFIXES, PathLike, as_path, contents, entries
 from trivet.data.sources.mnist import FashionMnistDataset, MnistDataset, find_idx_files
-from trivet.data.sources.photos import ImageFolderDataset, ImageListDataset, has_pictures, mentions_pictures
+from trivet.data.sources.photos import (
+    ImageFolderDataset,
+    ImageListDataset,
+    has_pictures,
+    mentions_pictures,
+    number_classes,
+)
 from trivet.data.vision.saved import channels_first
 from trivet.errors import DataError
 from trivet.settings import listing
@@ -22,7 +29,10 @@ from trivet.settings import listing
 ClassNames = Sequence[str] | None
 
 # In order of preference: where there is both, validation data is what training may look at.
-_SPLIT_WORDS = {"train": ("train", "training"), "test": ("val", "valid", "validation", "test", "testing")}
+_SPLIT_WORDS = {
+    "train": ("train", "training"),
+    "test": ("val", "valid", "validation", "dev", "eval", "evaluation", "test", "testing"),
+}
 _ROLE_WORDS = {
     "image": {"x", "image", "images", "data", "inputs", "features"},
     "label": {"y", "label", "labels", "target", "targets"},
@@ -72,7 +82,9 @@ def open_data(name_or_path: PathLike, *, class_names: ClassNames = None) -> Spli
 
 
 def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", name.lower())
+    """The first word of train_2, Train2017, trainX and trainset is "train"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[a-z]{3})(?=(set|data)\b)", " ", name)
+    return re.findall(r"[^\W\d_]+|\d+", spaced.lower())
 
 
 def _by_split(paths: Iterable[Path], words_of: Callable[[Path], Sequence[str]]) -> dict[str, Path]:
@@ -104,7 +116,7 @@ def _open_file(path: Path, class_names: ClassNames) -> Mapping[str, Dataset]:
         return _open_arrays(path, read_npz(path), class_names)
     if path.suffix.lower() in _LIST_SUFFIXES:
         return _open_pictures(ImageListDataset, {"train": path}, class_names)
-    is_archive = path.name.lower().endswith((".zip", ".tar", ".tar.gz", ".tgz"))
+    is_archive = path.name.lower().endswith(ARCHIVE_SUFFIXES)
     cure = "Unpack it, and name the folder." if is_archive else "Name the folder that holds the data set."
     raise DataError(f"{path} is not a .npz file or a list file ({listing(_LIST_SUFFIXES)}). {cure}")
 
@@ -171,37 +183,60 @@ def _open_folder(root: Path, class_names: ClassNames) -> Mapping[str, Dataset]:
         return _open_arrays(root, arrays, class_names)
     if len(single := [path for path in inside if path.suffix.lower() == ".npz"] or lists) == 1:
         return _open_file(single[0], class_names)
-    holds = listing(path.name for path in inside)
-    raise DataError(f"Found no data set of two or more classes in {root}, which holds {holds}. {_LAYOUTS}")
+    raise DataError(
+        f"Found no data set of two or more classes in {root}, which holds {contents(root)} {_LAYOUTS}"
+    )
+
+
+def _array_named(path: Path, names: Iterable[str], role: str, split_word: str | None) -> str | None:
+    words = {name: set(_words(name)) - {"set"} for name in names}
+    matches = [
+        name
+        for name, own in words.items()
+        if own & _ROLE_WORDS[role] and own - _ROLE_WORDS[role] == {split_word} - {None}
+    ]
+    if len(matches) > 1:
+        raise DataError(f"{path}: both {matches[0]} and {matches[1]} could be the {role}s. Rename one.")
+    return matches[0] if matches else None
+
+
+def _class_numbers(labels: Array) -> Array:
+    """Whole numbers of any type, in a row or a column, or one-hot rows. Other targets stay as they are."""
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    if labels.dtype.kind not in "biuf":
+        return labels
+    if labels.ndim == 2 and labels.size and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+        labels = labels.argmax(1)
+    is_whole = labels.dtype.kind != "f" or (
+        labels.ndim == 1 and np.isfinite(labels).all() and not (labels % 1).any()
+    )
+    return labels.astype(np.int64, copy=False) if is_whole and labels.dtype.kind != "i" else labels
 
 
 def _open_arrays(path: Path, arrays: Mapping[str, Array], class_names: ClassNames) -> dict[str, Dataset]:
-    def pair(split_word: str | None) -> Dataset | None:
-        columns = {
-            role: name
-            for name in arrays
-            for role, words in _ROLE_WORDS.items()
-            if (rest := set(_words(name)) - words) != set(_words(name)) and rest == {split_word} - {None}
-        }
-        if len(columns) < 2:
-            return None
-        images, labels = arrays[columns["image"]], arrays[columns["label"]]
-        images = channels_first(images) if images.ndim in (3, 4) else images
-        labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
-        if labels.dtype.kind in "bu" or (
-            labels.dtype.kind == "f" and labels.ndim == 1 and not (labels % 1).any()
-        ):
-            labels = labels.astype(np.int64)
-        try:
-            return NumpySlicesDataset((images, labels), ("image", "label"), class_names=class_names)
-        except DataError as error:
-            raise DataError(f"{path}, arrays {columns['image']} and {columns['label']}: {error}") from None
-
-    found = {}
-    for split, words in _SPLIT_WORDS.items():
-        pairs = map(pair, (*words, None) if split == "train" else words)
-        if (dataset := next((found for found in pairs if found is not None), None)) is not None:
-            found[split] = dataset
+    found: dict[str, Dataset] = {}
+    for split, words in _SPLIT_WORDS.items():  # training first, so that its classes number the test set's
+        for word in (*words, None) if split == "train" else words:
+            x, y = (_array_named(path, arrays, role, word) for role in _ROLE_WORDS)
+            if x is None or y is None:
+                if found and (x or y):
+                    lacks = "labels" if x else "inputs"
+                    warnings.warn(f"Left out {x or y} of {path}: no array holds its {lacks}.", stacklevel=2)
+                continue
+            images = channels_first(arrays[x]) if arrays[x].ndim in (3, 4) else arrays[x]
+            labels = _class_numbers(arrays[y])
+            if labels.dtype.kind == "U" and labels.ndim == 1:
+                names, places = np.unique(labels, return_inverse=True)
+                class_names = class_names or names.tolist()
+                numbers = number_classes(names.tolist(), class_names, path)
+                labels = np.array(list(numbers.values()), np.int64)[places]
+            try:
+                found[split] = NumpySlicesDataset(
+                    (images, labels), ("image", "label"), class_names=class_names
+                )
+            except DataError as error:
+                raise DataError(f"{path}, arrays {x} and {y}: {error}") from None
+            break
     if not found:
         raise DataError(
             f"Cannot tell inputs from labels among the arrays of {path}: {listing(arrays)}. "

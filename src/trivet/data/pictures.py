@@ -31,7 +31,11 @@ def pixels_of(image: "PilImage", channels: int | None = None) -> Array:
     from PIL import ExifTags, Image, ImageOps
 
     image.load()
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except SyntaxError:  # viewers show a picture whose EXIF block is damaged as it is stored
+        orientation = 1
+    if orientation != 1:
         image = ImageOps.exif_transpose(image)
     is_grey = Image.getmodebase(image.mode) == "L" if channels is None else channels == 1
     mode = "L" if is_grey else "RGB"

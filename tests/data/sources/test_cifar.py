@@ -62,7 +62,11 @@ def test_cifar100_has_fine_and_coarse_labels(tmp_path, whole):
 @pytest.mark.parametrize(
     ("edition", "damage", "message"),
     [
-        ("binary", lambda data: data[:4000], r"records of 3,073 bytes \(6,146 bytes or more\), found 4,000"),
+        (
+            "binary",
+            lambda data: data[:4000],
+            r"records of 3,073 bytes \(30,730,000 bytes as published\), found 4,000",
+        ),
         ("binary", lambda data: b"\x63" + data[1:], "sample 0 has the label 99"),
         ("rows", lambda data: data[:4000], r"\(4,000 bytes\): it is truncated \(expected 6144 bytes"),
         ("rows", lambda data: b"<html>", "not a pickle"),
@@ -99,3 +103,22 @@ def test_a_pickle_runs_no_code(tmp_path):
     with pytest.raises(DataError, match="mkdir, but only arrays and containers are read"):
         Cifar10Dataset(tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_binary_batch_that_is_cut_short_is_named(tmp_path):
+    for number in range(1, 6):
+        (tmp_path / f"data_batch_{number}.bin").write_bytes(bytes(3073 * (1 if number == 4 else 3)))
+    with pytest.warns(UserWarning, match="data_batch_4.bin has 1 samples, but other batches have 3"):
+        Cifar10Dataset(tmp_path)
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_pickles_may_hold_empty_bytes_and_sets(tmp_path, protocol):
+    batch = {
+        "data": np.zeros((1, 3072), np.uint8),
+        "labels": [7],
+        "batch_label": b"",
+        "tags": {frozenset([1])},
+    }
+    (tmp_path / "test_batch").write_bytes(pickle.dumps(batch, protocol))
+    assert [label for _, label in Cifar10Dataset(tmp_path)] == [7]

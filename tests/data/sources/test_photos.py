@@ -177,3 +177,9 @@ def test_lists_may_name_their_classes(open_list):
 def test_a_bad_line_is_named(open_list, text, message):
     with pytest.raises(DataError, match=message):
         open_list(text)
+
+
+def test_damaged_exif_does_not_cost_the_picture(tmp_path, whole):
+    (tmp_path / "a").mkdir()
+    Image.new("L", (3, 2), 9).save(tmp_path / "a/a.png", exif=b"Exif\0\0not a TIFF header")
+    np.testing.assert_array_equal(whole(ImageFolderDataset(tmp_path))[0], np.full((1, 3, 2, 3), 9))

@@ -75,9 +75,10 @@ def _read_binary(path: Path, labelling: _Labelling) -> tuple[Array, Array]:
         size = path.stat().st_size
         check_loaded_size(path, size)
         if size % record or not size:
+            published = 50_000 if path.stem.lower() == "train" else 10_000
             raise DataError(
                 f"{path} is truncated or of another data set: expected whole records of {record:,} bytes "
-                f"({record * (size // record + 1):,} bytes or more), found {size:,}. Download it again."
+                f"({record * published:,} bytes as published), found {size:,}. Download it again."
             )
         records = np.fromfile(path, np.uint8).reshape(-1, record)
     return records[:, labelling.label_bytes :], records[:, labelling.place]
@@ -143,6 +144,14 @@ def _read_cifar(splits: list[list[Path]], labelling: _Labelling) -> ArraySource:
     paths = [path for split in splits for path in split]
     names = _read_class_names(paths[0].parent, labelling)
     parts = [_read_batch(path, labelling, len(names)) for path in paths]
+    # A binary batch has no header, so only the other batches show that one was cut between two records.
+    sizes = [len(labels) for _, labels in parts[: len(splits[0])]]
+    if (fewest := min(sizes)) < max(sizes):
+        warnings.warn(
+            f"{paths[sizes.index(fewest)]} has {fewest:,} samples, but other batches have {max(sizes):,}. "
+            "If it was cut short, download it again.",
+            stacklevel=3,
+        )
     return labelled_pictures("cifar", parts, names)
 
 

@@ -13,6 +13,7 @@ PathLike = str | os.PathLike[str]
 Found = TypeVar("Found")
 
 _HOUSEKEEPING = frozenset({"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"})
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
 _SEARCH_DEPTH = 4  # data/MNIST/raw/NAME/NAME
 
 
@@ -52,6 +53,17 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
     return [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
 
 
+def contents(root: Path) -> str:
+    """The end of a sentence on what a folder holds, then the cure if that is data in another form."""
+    names = [entry.name for entry in entries(root)]
+    cure = ""
+    if find_files(root, lambda name: name == "data_batch_1.mat"):
+        cure = " That is CIFAR's MATLAB edition. Download the binary or the Python one."
+    elif archives := [name for name in names if name.lower().endswith(ARCHIVE_SUFFIXES)]:
+        cure = f" If the data is in {archives[0]}, unpack it first."
+    return f"{listing(names)}.{cure}"
+
+
 def choose_splits(root: Path, found: Mapping[str, Found], split: str | None, expected: str) -> list[Found]:
     """What `split` asks for among those found. None means "train", or "test" where that is all there is."""
     one_of("split", split, ("train", "test", "all", None))
@@ -60,6 +72,5 @@ def choose_splits(root: Path, found: Mapping[str, Found], split: str | None, exp
     wanted = ("train", "test") if split == "all" else (split,)
     for name in wanted:
         if name not in found:
-            holds = listing(entry.name for entry in entries(root))
-            raise DataError(f"{root} has no {name} split. Expected {expected}; it holds {holds}.")
+            raise DataError(f"{root} has no {name} split. Expected {expected}; it holds {contents(root)}")
     return [found[name] for name in wanted]

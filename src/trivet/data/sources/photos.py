@@ -16,7 +16,7 @@ from trivet.data.checks import distinct_names, reading
 from trivet.data.dataset import Dataset
 from trivet.data.pictures import SUFFIXES, read_picture
 from trivet.data.randomness import Epoch, Positions
-from trivet.data.sources.files import PathLike, as_path, entries, read_lines
+from trivet.data.sources.files import PathLike, as_path, contents, entries, read_lines
 from trivet.data.stages.source import Source, probes
 from trivet.data.stages.stage import Reader
 from trivet.errors import DataError
@@ -70,7 +70,7 @@ def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _number_classes(found: Iterable[str], class_names: Sequence[str], where: Path) -> dict[str, int]:
+def number_classes(found: Iterable[str], class_names: Sequence[str], where: Path) -> dict[str, int]:
     """Each found class's place in `class_names`, whatever its letter case where that leaves no doubt."""
     class_names = distinct_names(class_names, "class")
     exact = {_composed(name): place for place, name in enumerate(class_names)}
@@ -119,7 +119,7 @@ def _pictures_by_class(root: Path) -> dict[str, list[str]]:
         )
     if not classes:
         raise DataError(
-            f"{root} has no folders of pictures; it holds {listing(entry.name for entry in entries(root))}. "
+            f"{root} has no folders of pictures; it holds {contents(root)} "
             "Put the pictures of each class in a folder named after it, such as cats/ and dogs/."
         )
     return classes
@@ -144,7 +144,7 @@ class ImageFolderDataset(Dataset):
         root = as_path(dataset_dir)
         classes = _pictures_by_class(root)
         class_names = [_composed(name) for name in classes] if class_names is None else class_names
-        numbers = _number_classes(classes, class_names, root)
+        numbers = number_classes(classes, class_names, root)
         names = [name for pictures in classes.values() for name in pictures]
         labels = [numbers[name] for name, pictures in classes.items() for _ in pictures]
         source = _PictureFiles(
@@ -212,7 +212,7 @@ def number_labels(
         if class_names is None:
             _refuse_near_doubles(path, rows)
         class_names = sorted({_composed(name) for name in found}) if class_names is None else class_names
-        numbers = _number_classes(found, class_names, path)
+        numbers = number_classes(found, class_names, path)
         return [numbers[label] for _, _, label in rows], class_names
     labels = []
     for line_number, _, label in rows:

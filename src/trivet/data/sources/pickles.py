@@ -52,6 +52,9 @@ _ADMITTED: dict[tuple[str, str], object] = {
     ("numpy.core.multiarray", "scalar"): lambda element, data: _from_buffer(data, element).item(),
     ("numpy.core.numeric", "_frombuffer"): _from_buffer,
     ("_codecs", "encode"): _raw,
+    ("builtins", "bytes"): lambda: b"",  # how protocol 2 writes empty bytes
+    ("builtins", "set"): set,
+    ("builtins", "frozenset"): frozenset,
     ("collections", "OrderedDict"): collections.OrderedDict,
 }
 
@@ -59,7 +62,7 @@ _ADMITTED: dict[tuple[str, str], object] = {
 # The unpickler written in Python: the one in C sizes a table by a number read from the file.
 class _ArrayUnpickler(pickle._Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        key = module.replace("numpy._core", "numpy.core"), name
+        key = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins"), name
         if key not in _ADMITTED:
             raise pickle.UnpicklingError(
                 f"it asks for {module}.{name}, but only arrays and containers are read"

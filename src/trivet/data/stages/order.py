@@ -127,6 +127,8 @@ class Subset(Stage):
 def split(parent: Stage, sizes: Sequence[float], seed: int | None) -> list[Subset]:
     """Deal the items out at random, or in order where there is no seed."""
     total = _fixed_size(parent, "split")
+    if not isinstance(sizes, Sequence | np.ndarray):
+        raise SettingError(f"split needs a size for each part, such as [0.8, 0.2], got {sizes!r}.")
     shares = np.array([number("Each of split's sizes", size) for size in sizes])
     if all(isinstance(size, int | np.integer) for size in sizes) and shares.sum() == total:
         ends = np.cumsum(shares).astype(int)
@@ -150,7 +152,10 @@ class WeightedSample(Stage):
     ) -> None:
         super().__init__(parent)
         total = _fixed_size(parent, "sample")
-        self.weights = np.array(weights, np.float64)
+        try:
+            self.weights = np.array(weights, np.float64)
+        except (TypeError, ValueError) as error:
+            raise SettingError(f"sample needs numbers as weights: {error}.") from error
         if self.weights.shape != (total,):
             raise SettingError(
                 f"sample needs one weight for each of {total} items, got {self.weights.shape}."

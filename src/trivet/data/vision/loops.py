@@ -41,7 +41,7 @@ def mirror(pictures: Array, chosen: ArrayLike) -> Array:
 
 
 def scale(pictures: Array, terms: ArrayLike) -> Array:
-    """`(pixel - mean) * factor + shift` in float32, with one (mean, factor, shift) or one for each channel."""
+    """`(pixel - mean) * factor + shift` in float32. `terms` has those three, once or for each channel."""
     if pictures.dtype != np.uint8:
         pictures = pictures.astype(np.float32, copy=False)
     terms, result = _filled((pictures.shape[1], 3), np.float32, terms), np.empty(pictures.shape, np.float32)

@@ -39,7 +39,7 @@ class Normalize(Transform):
 
     def __post_init__(self) -> None:
         std = tuple(pixel_number("std", value, 0) for value in several(self.std))
-        if 0 in std:
+        if any(value < np.finfo(np.float32).tiny.item() for value in std):
             raise SettingError(f"std must be above zero, got {self.std!r}.")
         self._settle(mean=tuple(pixel_number("mean", value) for value in several(self.mean)), std=std)
 
