@@ -12,8 +12,8 @@
 
 /* The planner's `Kernel` enumeration has the same order. */
 #define KERNELS(X) \
-    X(copy) X(map) X(reduce) X(product) X(winograd) X(winograd_weights) X(stencil) X(gather) X(scatter_add) \
-    X(random) X(check_range) X(check_finite)
+    X(copy) X(map) X(reduce) X(product) X(winograd) X(winograd_weights) X(stencil) X(depthwise) X(normalize) \
+    X(gather) X(scatter_add) X(random) X(check_range) X(check_finite)
 
 enum {
 #define X(name) KERNEL_##name,
@@ -154,6 +154,33 @@ typedef struct {
     int64_t a_sample, b_sample; /* strides */
     int64_t samples_per_task, rows_per_task;
 } stencil_arguments;
+
+/* A 3x3 depthwise convolution, with stride 1 or 2, of x [samples][height][width][channels].
+ * Unless it `learns`: y [samples][out_height][out_width][channels] = relu(bias + x convolved with weights
+ * [3][3][channels]). If it does: y holds a gradient, and weights [tasks][3][3][channels] receives each task's
+ * share of the weights' gradient.
+ */
+typedef struct {
+    address x, weights, y, bias;
+    int64_t relu, learns, stride, samples, height, width, channels, out_height, out_width;
+    int64_t top, left; /* zero padding; may be negative */
+} depthwise_arguments;
+
+/* x, other and y are [rows][channels], and the coefficients [channels]. With d = x - center and
+ * n = d * factor + shift, and with g = other, which `relu` zeroes unless n > 0:
+ */
+typedef enum {
+    NORMALIZE_MOMENTS,  /* y [tasks][2][channels] = each task's sums of d and of d * d */
+    NORMALIZE_APPLY,    /* y = relu(n + other), where other is optional */
+    NORMALIZE_SUMS,     /* y [tasks][2][channels] = each task's sums of g and of g * d */
+    NORMALIZE_GRADIENT, /* y = (g - (d * slope + offset)) * factor */
+} normalize_pass;
+
+/* Scratch: twice the channels, rounded up to 16. */
+typedef struct {
+    address x, other, center, factor, shift, slope, offset, y;
+    int64_t pass, relu, rows, channels;
+} normalize_arguments;
 
 /* gather: table [outer][length][inner] to picked [outer][count][inner], with indices clamped to the length.
  * scatter_add: the reverse, summing in the order of the indices into a table that it first clears.

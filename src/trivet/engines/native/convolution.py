@@ -1,4 +1,4 @@
-"""Plans convolutions and their gradients: depthwise ones as stencils, some by Winograd's method, and the rest
+"""Plans convolutions and their gradients: depthwise ones apart, some by Winograd's method, and the rest
 as products over a padded image. Results are channels-last. The choice depends on shapes alone.
 """
 
@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trivet.engines.native import stencils, winograd
+from trivet.engines.native import depthwise, winograd
 from trivet.engines.native.products import PLAIN, Epilogue, Product
 from trivet.engines.native.schedule import Schedule, divide_up
 from trivet.engines.native.views import Loop, View, channels_last, dense_strides, outputs_last
@@ -54,7 +54,7 @@ def forward(
 ) -> View:
     rank, window = node.ndim, op.window
     if _is_depthwise(op.groups, w.shape):
-        return stencils.depthwise(schedule, window, x, w, node.shape, epilogue)
+        return depthwise.forward(schedule, window, x, w, node.shape, epilogue)
     if winograd.pays(window, op.groups, x.shape[1], node.shape):
         return winograd.forward(schedule, window, x, w, node.shape, epilogue)
     image, w = _image(schedule, x, window.padding), schedule.dense(w, outputs_last(rank))
@@ -70,7 +70,7 @@ def forward(
 def weight_gradient(schedule: Schedule, node: Tensor, op: ops.ConvWeightGrad, x: View, dy: View) -> View:
     rank, window = node.ndim, op.window
     if _is_depthwise(op.groups, node.shape):
-        return stencils.depthwise_weight_gradient(schedule, window, x, dy, node.shape)
+        return depthwise.weight_gradient(schedule, window, x, dy, node.shape)
     if winograd.pays(window, op.groups, x.shape[1], dy.shape):
         return winograd.weight_gradient(schedule, window, x, dy, node.shape)
     image, dy = _image(schedule, x, window.padding), schedule.dense(dy, channels_last(rank))
@@ -114,7 +114,7 @@ def input_gradient(schedule: Schedule, node: Tensor, op: ops.ConvInputGrad, dy: 
     """Each phase of the stride is a stride-1 convolution with its own taps, so no zeros are multiplied."""
     rank, window = node.ndim, op.window
     if _is_depthwise(op.groups, w.shape):
-        return stencils.depthwise_input_gradient(schedule, window, dy, w, node.shape)
+        return depthwise.input_gradient(schedule, window, dy, w, node.shape)
     if winograd.pays(window, op.groups, dy.shape[1], node.shape):
         return winograd.input_gradient(schedule, window, dy, w, node.shape)
     dx = schedule.new(node.shape, channels_last(rank))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trivet.engines.native import convolution, movement, products, reductions, stencils
+from trivet.engines.native import convolution, movement, normalization, products, reductions, stencils
 from trivet.engines.native.fusion import ELEMENTWISE, Fuser
 from trivet.engines.native.products import Epilogue
 from trivet.engines.native.rewrite import ProductWithEpilogue, in_creation_order, rewrite
@@ -28,6 +28,7 @@ _RULES: dict[type[Op], Callable[..., View]] = {
     ops.ScatterAdd: movement.scatter_add,
     ops.CheckRange: movement.check_range,
     ops.RandomUniform: movement.random_uniform,
+    normalization.NormalizePass: normalization.plan_pass,
     ops.Reduce: reductions.reduce,
     ops.MatMul: products.matmul,
     ops.Conv: convolution.forward,

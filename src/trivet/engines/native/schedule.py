@@ -35,6 +35,8 @@ class Kernel(enum.IntEnum):
     WINOGRAD = enum.auto()
     WINOGRAD_WEIGHTS = enum.auto()
     STENCIL = enum.auto()
+    DEPTHWISE = enum.auto()
+    NORMALIZE = enum.auto()
     GATHER = enum.auto()
     SCATTER_ADD = enum.auto()
     RANDOM = enum.auto()

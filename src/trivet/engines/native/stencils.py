@@ -1,4 +1,4 @@
-"""Plans pooling, depthwise convolution and their gradients, by listing the taps of each row and column.
+"""Plans calls of the stencil kernel, and pooling on it, by listing the taps of each row and column.
 
 Along one axis, a window links an input pixel, a tap and an output pixel. Grouping the links by output gives
 the forward pass, by input the input's gradient, and by tap the weights' gradient.
@@ -14,10 +14,8 @@ from typing import Literal
 
 import numpy as np
 
-from trivet.engines.native.products import PLAIN, Epilogue
-from trivet.engines.native.reductions import sum_parts
 from trivet.engines.native.schedule import WIDEST_VECTOR, Kernel, Schedule, divide_up, round_up, task_count
-from trivet.engines.native.views import View, channels_last, outputs_last
+from trivet.engines.native.views import View, channels_last
 from trivet.errors import ShapeError
 from trivet.graph import Array, Shape, Tensor, ops
 from trivet.graph.ops import Window
@@ -70,7 +68,7 @@ def _tap_table(
     return np.concatenate([boundaries, taps[np.argsort(lists, kind="stable")].ravel()]).astype(np.int32)
 
 
-def _stencil(
+def stencil(
     schedule: Schedule,
     mode: Mode,
     window: Window,
@@ -114,51 +112,31 @@ def _stencil(
     return y
 
 
-_FORWARD: tuple[Role, Role, Role] = ("output", "input", "tap")
-_BACKWARD: tuple[Role, Role, Role] = ("input", "output", "tap")
-
-
-def depthwise(
-    schedule: Schedule, window: Window, x: View, w: View, shape: Shape, epilogue: Epilogue = PLAIN
-) -> View:
-    w = schedule.dense(w, outputs_last(len(shape)))
-    return _stencil(
-        schedule, Mode.WEIGHTED, window, x.shape, _FORWARD, shape, x, w, epilogue.bias, relu=epilogue.relu
-    )
-
-
-def depthwise_input_gradient(schedule: Schedule, window: Window, dy: View, w: View, shape: Shape) -> View:
-    w = schedule.dense(w, outputs_last(len(shape)))
-    return _stencil(schedule, Mode.WEIGHTED, window, shape, _BACKWARD, shape, dy, w)
-
-
-def depthwise_weight_gradient(schedule: Schedule, window: Window, x: View, dy: View, shape: Shape) -> View:
-    dy, each_sample = schedule.dense(dy, channels_last(len(shape))), (*x.shape[:2], *window.kernel)
-    parts = _stencil(schedule, Mode.WEIGHTED, window, x.shape, ("tap", "input", "output"), each_sample, x, dy)
-    return sum_parts(schedule, parts, shape, outputs_last(len(shape)))
+FORWARD: tuple[Role, Role, Role] = ("output", "input", "tap")
+BACKWARD: tuple[Role, Role, Role] = ("input", "output", "tap")
 
 
 def max_pool(schedule: Schedule, node: Tensor, op: ops.MaxPool, x: View, choices: View | None) -> View:
     """`choices` receives which tap won, so that the gradient does not need x."""
-    return _stencil(schedule, Mode.MAX, op.window, x.shape, _FORWARD, node.shape, x, c=choices)
+    return stencil(schedule, Mode.MAX, op.window, x.shape, FORWARD, node.shape, x, c=choices)
 
 
 def max_pool_gradient(schedule: Schedule, node: Tensor, op: ops.MaxPoolGrad, dy: View, choices: View) -> View:
-    return _stencil(schedule, Mode.IF_CHOSEN, op.window, node.shape, _BACKWARD, node.shape, dy, choices)
+    return stencil(schedule, Mode.IF_CHOSEN, op.window, node.shape, BACKWARD, node.shape, dy, choices)
 
 
 def tied_max_pool_gradient(
     schedule: Schedule, node: Tensor, op: ops.MaxPoolGrad, dy: View, x: View, y: View
 ) -> View:
     x, y = (schedule.dense(view, channels_last(node.ndim)) for view in (x, y))
-    return _stencil(schedule, Mode.IF_EQUAL, op.window, node.shape, _BACKWARD, node.shape, dy, y, x)
+    return stencil(schedule, Mode.IF_EQUAL, op.window, node.shape, BACKWARD, node.shape, dy, y, x)
 
 
 def avg_pool(schedule: Schedule, node: Tensor, op: ops.AvgPool, x: View) -> View:
-    return _stencil(schedule, Mode.SCALED, op.window, x.shape, _FORWARD, node.shape, x, average=op)
+    return stencil(schedule, Mode.SCALED, op.window, x.shape, FORWARD, node.shape, x, average=op)
 
 
 def avg_pool_gradient(schedule: Schedule, node: Tensor, op: ops.AvgPoolGrad, dy: View) -> View:
-    return _stencil(
-        schedule, Mode.SCALED, op.pool.window, node.shape, _BACKWARD, node.shape, dy, average=op.pool
+    return stencil(
+        schedule, Mode.SCALED, op.pool.window, node.shape, BACKWARD, node.shape, dy, average=op.pool
     )

@@ -12,7 +12,15 @@ import numpy as np
 
 from trivet.engines.native.products import PLAIN, Epilogue, Product
 from trivet.engines.native.reductions import sum_parts
-from trivet.engines.native.schedule import WIDEST_VECTOR, Kernel, Schedule, Word, divide_up, round_up, task_count
+from trivet.engines.native.schedule import (
+    WIDEST_VECTOR,
+    Kernel,
+    Schedule,
+    Word,
+    divide_up,
+    round_up,
+    task_count,
+)
 from trivet.engines.native.views import View, channels_last, outputs_last
 from trivet.graph import Array, Shape
 from trivet.graph.ops import Window

@@ -1,0 +1,123 @@
+"""Batch normalisation as passes of the normalize kernel, with its per-channel arithmetic left to maps."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, replace
+
+from trivet.engines.native.reductions import sum_parts
+from trivet.engines.native.schedule import WIDEST_VECTOR, Kernel, Schedule, round_up, task_count
+from trivet.engines.native.views import View, channels_last
+from trivet.graph import Tensor, ops
+from trivet.graph.op import Op
+
+_ROLES = ("x", "other", "center", "factor", "shift", "slope", "offset")
+"""In the order of `normalize_arguments`, which says what each one means.
+
+Moments serve as `center`, since their first row is the mean.
+"""
+
+
+class Pass(enum.IntEnum):
+    """As `normalize_pass`."""
+
+    MOMENTS = 0
+    APPLY = 1
+    SUMS = 2
+    GRADIENT = 3
+
+    @property
+    def sums(self) -> bool:
+        return self in (Pass.MOMENTS, Pass.SUMS)
+
+
+@dataclass(frozen=True)
+class NormalizePass(Op):
+    kind: Pass
+    roles: tuple[str, ...]
+    """Of the inputs."""
+    relu: bool = False
+
+
+_RECTIFYING = NormalizePass(Pass.APPLY, ("x", "center", "factor", "shift"), relu=True)
+
+
+def _pass(kind: Pass, x: Tensor, *, relu: bool = False, **others: Tensor) -> Tensor:
+    shape = (2, x.shape[1]) if kind.sums else x.shape
+    return Tensor(NormalizePass(kind, ("x", *others), relu), (x, *others.values()), shape, x.dtype)
+
+
+def moments(op: ops.Moments, x: Tensor) -> Tensor:
+    # Measuring from a value of the data keeps a large mean from cancelling the variance's digits.
+    anchor = x[(0, slice(None), *(size // 2 for size in x.shape[2:]))]
+    mean, mean_square = _pass(Pass.MOMENTS, x, center=anchor) * (x.shape[1] / x.size)
+    return ops.stack([anchor + mean, ops.relu(mean_square - mean * mean)])
+
+
+def normalize(op: ops.Normalize, x: Tensor, moments: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return _pass(Pass.APPLY, x, center=moments, factor=scale / ops.sqrt(moments[1] + op.eps), shift=shift)
+
+
+def with_epilogue(normalized: Tensor, *addend: Tensor) -> Tensor | None:
+    """`normalized` plus a residual, or else through a ReLU, in the same pass if it can be."""
+    op = normalized.op
+    if not isinstance(op, NormalizePass) or op.kind != Pass.APPLY or op.relu:
+        return None
+    if addend and ("other" in op.roles or addend[0].shape != normalized.shape):
+        return None
+    fused = replace(op, roles=(*op.roles, "other")) if addend else replace(op, relu=True)
+    return Tensor(fused, normalized.inputs + addend, normalized.shape, normalized.dtype)
+
+
+def _backward_pass(kind: Pass, dy: Tensor, x: Tensor, moments: Tensor, **coefficients: Tensor) -> Tensor:
+    """If dy came through this normalisation's own ReLU, the pass works the mask out again from x.
+
+    That is cheaper than reading the ReLU's output and writing a masked gradient.
+    """
+    if isinstance(dy.op, ops.Where) and dy.inputs[0].op == ops.Elementwise("less"):
+        (zero, y), unmasked, otherwise = dy.inputs[0].inputs, *dy.inputs[1:]
+        is_mask = ops.scalar_value(zero) == 0 == ops.scalar_value(otherwise) and unmasked.shape == x.shape
+        if is_mask and y.op == _RECTIFYING and y.inputs[1] is moments:
+            _, _, factor, shift = y.inputs
+            coefficients |= {"factor": factor, "shift": shift}
+            return _pass(kind, x, relu=True, other=unmasked, center=moments, **coefficients)
+    return _pass(kind, x, other=dy, center=moments, **coefficients)
+
+
+def sums(op: ops.NormalizeSums, dy: Tensor, x: Tensor, moments: Tensor) -> Tensor:
+    plain, weighted = _backward_pass(Pass.SUMS, dy, x, moments)
+    return ops.stack([plain, weighted / ops.sqrt(moments[1] + op.eps)])
+
+
+def gradient(
+    op: ops.NormalizeGrad, dy: Tensor, x: Tensor, moments: Tensor, sums: Tensor, scale: Tensor
+) -> Tensor:
+    deviation, share = ops.sqrt(moments[1] + op.eps), x.shape[1] / x.size
+    factor, slope, offset = scale / deviation, sums[1] * share / deviation, sums[0] * share
+    return _backward_pass(Pass.GRADIENT, dy, x, moments, factor=factor, slope=slope, offset=offset)
+
+
+def plan_pass(schedule: Schedule, node: Tensor, op: NormalizePass, *inputs: View) -> View:
+    x, order = inputs[0], channels_last(len(inputs[0].shape))
+    given = {
+        role: schedule.dense(view, order if role in ("x", "other") else None)
+        for role, view in zip(op.roles, inputs, strict=True)
+    }
+    channels = x.shape[1]
+    rows = x.size // channels
+    tasks = task_count(x.size, most=max(rows // 16, 1))
+    y = schedule.new((tasks, 2, channels)) if op.kind.sums else schedule.new(x.shape, order)
+    words = [*map(given.get, _ROLES), y, op.kind, op.relu, rows, channels]
+    call = schedule.emit(Kernel.NORMALIZE, tasks, words, [y], scratch=2 * round_up(channels, WIDEST_VECTOR))
+    if op.kind.sums:
+        return sum_parts(schedule, y, node.shape)
+    # With a ragged last vector, the kernel would load what another task is storing.
+    other = given.get("other")
+    if (
+        other
+        and channels % WIDEST_VECTOR == 0
+        and other.buffer.size == y.size
+        and other.buffer is not given["x"].buffer
+    ):
+        call.may_overwrite[y.buffer] = [other]
+    return y
