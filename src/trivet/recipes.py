@@ -17,7 +17,7 @@ from trivet import models, nn, optim
 from trivet.data import Dataset, Splits, open_data, vision
 from trivet.errors import DataError, FormatError, SettingError, ShapeError
 from trivet.graph import Array, Input, N, Shape, Tensor, tracing
-from trivet.loading import load
+from trivet.loading import load, load_trained
 from trivet.machine import require_memory
 from trivet.settings import number, one_of
 from trivet.training import Accuracy, Listener, Model, Profile, Run, TensorBoard, Trainer
@@ -44,7 +44,7 @@ _LARGEST_KEPT_SIDE = 96
 """Picture files of one size keep it up to here."""
 _PROBED_SAMPLES = 256
 _WARM_UP_STEPS = 100
-_SHORTEST_HALVING_STEPS = 500
+_SHORTEST_HALVING_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ class Recipe:
     """The settings of `trivet train`. A run folder keeps them, so that resuming need not repeat them."""
 
     model: str = "lenet"
+    weights: str | None = None
     data: str = "sample"
     epochs: int = 5
     batch_size: int | None = None
@@ -72,8 +73,10 @@ class Recipe:
         one_of("schedule", self.schedule, SCHEDULES)
         if self.lr is not None:
             number("lr", self.lr, strict=True)
-        if not all(isinstance(each, str) for each in (self.model, self.data, *self.freeze)):
-            raise SettingError("model, data and the patterns to freeze must be text")
+        if not all(
+            isinstance(each, str) for each in (self.model, self.weights or "", self.data, *self.freeze)
+        ):
+            raise SettingError("model, weights, data and the patterns to freeze must be text")
 
     @staticmethod
     def of_run(folder: Path) -> Recipe | None:
@@ -89,7 +92,10 @@ class Recipe:
         """With absolute paths, which mean the same from any working directory."""
         model = self.model if _ready_made(self.model) else str(Path(self.model).resolve())
         is_path = self.data.lower() != "sample" and Path(self.data).exists()
-        return replace(self, model=model, data=str(Path(self.data).resolve()) if is_path else self.data)
+        data = str(Path(self.data).resolve()) if is_path else self.data
+        return replace(
+            self, model=model, data=data, weights=self.weights and str(Path(self.weights).resolve())
+        )
 
 
 @dataclass(frozen=True)
@@ -165,8 +171,8 @@ def _new_folder(stem: str) -> Path:
 
 def prepare(recipe: Recipe) -> Training:
     """Open the data and build the model. Nothing is written yet."""
-    name = _ready_made(recipe.model)
-    saved = None if name else _load(recipe.model)
+    name = _ready_made(recipe.model, recipe.weights)
+    saved = None if name else _load(recipe.model, recipe.weights).with_logits()
     splits = _open_for(saved, recipe.data)
     train, validation, notes = _with_validation(splits)
     classes = _count_classes(splits, notes)
@@ -211,16 +217,18 @@ def prepare(recipe: Recipe) -> Training:
     return Training(recipe, model, batches, validation, optimizer, notes)
 
 
-def _ready_made(model: str) -> str:
+def _ready_made(model: str, weights: str | None = None) -> str:
     """The name in `models.BY_NAME` that this stands for, or "" if it is a path."""
     name = model.lower().replace("-", "_")
+    if weights and name in models.BY_NAME:
+        raise SettingError(f"--weights goes with a Caffe prototxt, not with {name}. Name one as the model.")
     return name if name in models.BY_NAME else ""
 
 
-def _load(model: str) -> Model:
+def _load(model: str, weights: str | None) -> Model:
     if not Path(model).exists():
         raise SettingError(f"{model} does not exist, and is none of the models {', '.join(models.BY_NAME)}.")
-    return load(model)
+    return load(model, weights)
 
 
 def _sample_shape(model: Model) -> Shape:
@@ -333,10 +341,15 @@ def _schedule(name: str, lr: float, steps_per_epoch: int) -> float | optim.Sched
 
 
 def evaluate(
-    model: str, data: str, split: str | None, batch_size: int | None, **engine: Any
+    model: str,
+    data: str,
+    split: str | None,
+    batch_size: int | None,
+    weights: str | None = None,
+    **engine: Any,
 ) -> dict[str, Any]:
     """A saved classifier's loss and accuracy: on `split`, or else on the test split if there is one."""
-    saved = load(model)
+    saved = load_trained(model, weights).with_logits()
     splits = open_data(data, class_names=saved.class_names)
     split = split or ("test" if splits.test else "train")
     if not (samples := splits.test if split == "test" else splits.train):
@@ -346,17 +359,19 @@ def evaluate(
         return trainer.evaluate(batches) | {"samples": len(samples), "split": split}
 
 
-def _open_model(model: str, shape: Shape | None, classes: int | None) -> tuple[nn.Block, Shape | None]:
+def _open_model(
+    model: str, shape: Shape | None, classes: int | None, weights: str | None
+) -> tuple[nn.Block, Shape | None]:
     """A ready-made model with the shape of its samples, or a saved one, which knows its own."""
-    if name := _ready_made(model):
+    if name := _ready_made(model, weights):
         return models.BY_NAME[name](classes or 10), shape or _SAMPLE_SHAPES.get(name, _CIFAR_SHAPE)
     if shape or classes:
         raise SettingError(f"--input-shape and --classes are for the models {', '.join(models.BY_NAME)}.")
-    return _load(model), None
+    return _load(model, weights), None
 
 
-def summarize(model: str, shape: Shape | None, classes: int | None) -> nn.Summary:
-    block, shape = _open_model(model, shape, classes)
+def summarize(model: str, shape: Shape | None, classes: int | None, weights: str | None = None) -> nn.Summary:
+    block, shape = _open_model(model, shape, classes, weights)
     return block.summary(Input((N, *shape))) if shape else block.summary()
 
 
@@ -368,11 +383,13 @@ def profile(
     batch_size: int | None,
     optimizer: str,
     repeats: int,
+    weights: str | None = None,
     **engine: Any,
 ) -> Profile:
     """Training steps on random samples and labels."""
-    block, shape = _open_model(model, shape, classes)
+    block, shape = _open_model(model, shape, classes, weights)
     if isinstance(block, Model):
+        block = block.with_logits()
         shape, classes = _sample_shape(block), _count_outputs(block)
     batch = (batch_size or _usual_batch_size(block, _ready_made(model)), *(shape or ()))
     require_memory(4 * math.prod(batch), f"A batch of shape {batch}", "Use a smaller batch")
