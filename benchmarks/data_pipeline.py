@@ -64,7 +64,7 @@ def race_loader():
             vision.Rescale(1 / 255),
             lambda x: x.float().div_(255),
         ),
-        "100x3x32x32, crop, flip, normalize": ((10_000, 3, 32, 32), 100, crop_and_flip, augment),
+        "100x3x32x32, crop, flip, normalize": ((50_000, 3, 32, 32), 100, crop_and_flip, augment),
     }
     rng = np.random.default_rng(0)
     for title, (shape, batch_size, ours, theirs) in cases.items():

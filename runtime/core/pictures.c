@@ -1,13 +1,15 @@
 /* The data pipeline's inner loops over batches of pictures. The contracts are in trivet.h.
  *
- * Memory bounds these loops, so one build serves every instruction set. This file is compiled without fused
- * multiply-adds: prepared pictures are the same on every machine.
+ * This file is compiled without fused multiply-adds, so prepared pictures are the same on every machine.
  */
 #include <string.h>
 
+#include "system.h"
 #include "trivet.h"
 
-enum { RUN = 16 }; /* loops of a fixed length are vectorised at -O2 */
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+enum { RUN = 32 }; /* loops of a fixed length are vectorised at -O2 */
 
 static int64_t clamp(int64_t value, int64_t most) { return value < 0 ? 0 : value > most ? most : value; }
 
@@ -20,12 +22,12 @@ static void fill_with(uint8_t *result, int64_t size, const void *pixel, int64_t 
 
 /* For rows of small pictures, a call to memcpy costs more than the copy. */
 static void copy_row(uint8_t *result, const uint8_t *row, int64_t size) {
-    if (size < RUN || size > 2 * RUN) {
+    if (size < 16 || size > 32) {
         memcpy(result, row, (size_t)size);
         return;
     }
-    memcpy(result, row, RUN);
-    memcpy(result + size - RUN, row + size - RUN, RUN);
+    memcpy(result, row, 16);
+    memcpy(result + size - 16, row + size - 16, 16);
 }
 
 void trivet_pictures_cut(const trivet_pictures *pictures, const int64_t *corners, const void *fill,
@@ -52,7 +54,7 @@ void trivet_pictures_cut(const trivet_pictures *pictures, const int64_t *corners
     }
 }
 
-static inline void mirror_row(uint8_t *result, const uint8_t *row, int64_t width, int64_t pixel) {
+ALWAYS_INLINE void mirror_row(uint8_t *result, const uint8_t *row, int64_t width, int64_t pixel) {
     int64_t x = 0;
     for (uint64_t eight; pixel == 1 && x + 8 <= width; x += 8) {
         memcpy(&eight, row + width - 8 - x, 8);
@@ -82,8 +84,8 @@ void trivet_pictures_mirror(const trivet_pictures *pictures, const uint8_t *chos
 }
 
 #define DEFINE_SCALE(name, type)                                                                             \
-    static void name(float *restrict result, const type *restrict pixels, int64_t count,                     \
-                     const float *terms) {                                                                   \
+    ALWAYS_INLINE void name(float *restrict result, const type *restrict pixels, int64_t count,              \
+                            const float *terms) {                                                            \
         const float mean = terms[0], factor = terms[1], shift = terms[2];                                    \
         int64_t i = 0;                                                                                       \
         for (; i + RUN <= count; i += RUN)                                                                   \
@@ -93,7 +95,7 @@ void trivet_pictures_mirror(const trivet_pictures *pictures, const uint8_t *chos
 DEFINE_SCALE(scale_bytes, uint8_t)
 DEFINE_SCALE(scale_floats, float)
 
-void trivet_pictures_scale(const trivet_pictures *pictures, const float *terms, float *result) {
+ALWAYS_INLINE void scale(const trivet_pictures *pictures, const float *terms, float *result) {
     const trivet_pictures in = *pictures;
     const int64_t area = in.height * in.width;
     for (int64_t plane = 0; plane < in.count * in.channels; plane++) {
@@ -102,4 +104,22 @@ void trivet_pictures_scale(const trivet_pictures *pictures, const float *terms, 
         if (in.pixel_size == 1) scale_bytes(result + at, (const uint8_t *)in.pixels + at, area, own);
         else scale_floats(result + at, (const float *)in.pixels + at, area, own);
     }
+}
+
+#if defined(__x86_64__)
+/* SSE2 converts bytes to floats more slowly than memory takes them. */
+__attribute__((target("avx2"))) static void scale_avx2(const trivet_pictures *pictures, const float *terms,
+                                                       float *result) {
+    scale(pictures, terms, result);
+}
+#endif
+
+void trivet_pictures_scale(const trivet_pictures *pictures, const float *terms, float *result) {
+#if defined(__x86_64__)
+    if (system_has_avx2()) {
+        scale_avx2(pictures, terms, result);
+        return;
+    }
+#endif
+    scale(pictures, terms, result);
 }
