@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -84,6 +84,13 @@ class Columns:
 Data: TypeAlias = Dataset | Columns | Iterable[Any]
 
 
+@runtime_checkable
+class NamesSamples(Protocol):
+    """Batches that can say where a sample came from, as a data set can."""
+
+    def culprit(self, row: int, *, seed: int, epoch: int, start: int) -> str: ...
+
+
 class Feed:
     """Batches from a data set, or from any iterable of (inputs, targets), starting at any position."""
 
@@ -144,10 +151,10 @@ class Feed:
 
     def blame(self, error: IndexRangeError, epoch: int, batch: int) -> DataError:
         """The error for a label or index out of range in that batch, naming the sample as its source does."""
-        if self.dataset is None:
-            culprit = f"sample {error.sample} of batch {batch}"
+        if isinstance(self.source, NamesSamples):
+            culprit = self.source.culprit(error.sample, seed=self._seed, epoch=epoch, start=batch)
         else:
-            culprit = self.dataset.culprit(error.sample, seed=self._seed, epoch=epoch, start=batch)
+            culprit = f"sample {error.sample} of batch {batch}"
         return DataError(error.describe(f"In the {self.what}, {culprit}"))
 
     def _as_pair(self, item: Any) -> Batch:

@@ -124,10 +124,12 @@ class Tally:
     def __init__(self, figures: Sequence[Figure]) -> None:
         self._figures = figures
         self._sums = np.zeros(1 + sum(math.prod(figure.shape) for figure in figures))
+        self._latest: Array = self._sums.copy()
         self.samples = 0
 
     def add(self, totals: Array, samples: int) -> None:
         self._sums += totals
+        self._latest = totals
         self.samples += samples
 
     def clear(self) -> None:
@@ -135,10 +137,17 @@ class Tally:
         self.samples = 0
 
     def results(self) -> dict[str, Any]:
+        return self._results_of(self._sums)
+
+    def latest(self) -> dict[str, Any]:
+        """The results of the latest batch alone."""
+        return self._results_of(self._latest)
+
+    def _results_of(self, sums: Array) -> dict[str, Any]:
         results, start = {}, 1
         for name, shape, result in self._figures:
             end = start + math.prod(shape)
-            value = result(self._sums[start:end].reshape(shape).copy())
+            value = result(sums[start:end].reshape(shape).astype(np.float64))
             results[name], start = value if np.ndim(value) else float(value), end
         return results
 

@@ -10,11 +10,13 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 from trivet import nn
 from trivet.data import Dataset
 from trivet.engines import Hardware, open_engine
 from trivet.errors import SettingError
+from trivet.graph import Array
 from trivet.optim import Optimizer
 from trivet.settings import whole
 from trivet.training.batches import Columns, Data, Feed, count_samples, named_arrays
@@ -71,6 +73,7 @@ class Trainer:
         threads = None if threads is None else whole("threads", threads)
         self._engine = open_engine(engine, device=device, threads=threads)
         self._inference = Inference(self._objective, self._engine, self._seed)
+        self._own_inferences: WeakKeyDictionary[Validation, Inference] = WeakKeyDictionary()
         self._stepper: Stepper | None = None
         if optimizer is not None:
             self._stepper = Stepper(self._objective, optimizer, self._engine, self._seed, accumulate)
@@ -182,11 +185,21 @@ class Trainer:
         """Write the model for `trivet.load`, with the class names and preprocessing of the latest `fit`."""
         self._snapshot().save(Path(path))
 
+    def optimizer_state(self) -> dict[str, Array]:
+        """A copy of the optimizer's arrays, by names such as "head.bias.velocity"."""
+        return {name: variable.numpy() for name, variable in self._training().state.items()}
+
+    def restore(self, steps: int, optimizer_state: Mapping[str, Array]) -> None:
+        """Go on as if `steps` updates had led to this state and the built model's present weights."""
+        stepper, steps = self._training(), whole("steps", steps, 0)
+        stepper.restore(steps, steps * stepper.accumulate, optimizer_state)
+
     def close(self) -> None:
         """Free the engine's memory and threads, and the optimizer's state. The model keeps its weights."""
         if not self._is_closed:
             self._is_closed, self._fitted = True, None
             self._inference.clear()
+            self._own_inferences.clear()
             if self._stepper:
                 self._stepper.close()
             self._engine.close()
@@ -212,11 +225,9 @@ class Trainer:
 
     def _inference_for(self, validation: Validation) -> Inference:
         objective = validation.objective(self._objective)
-        return (
-            self._inference
-            if objective is self._objective
-            else Inference(objective, self._engine, self._seed)
-        )
+        if objective is self._objective:
+            return self._inference
+        return self._own_inferences.setdefault(validation, Inference(objective, self._engine, self._seed))
 
     def _evaluator(self, name: str, validation: Validation, stack: ExitStack) -> tuple[Inference, Feed]:
         what = "validation data" if name == "val" else f"validation data {name!r}"
