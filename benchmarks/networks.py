@@ -75,31 +75,84 @@ def dense(*widths: int) -> list[Layer]:
 
 FIVE = {
     "mlp": Network((32, 1, 28, 28), dense(128, 64)),
-    "lenet": Network((64, 1, 28, 28), [Conv(20, 5), Pool("max", 2, 2), Conv(50, 5), Pool("max", 2, 2), *dense(500)]),
-    "cifar_quick": Network((100, 3, 32, 32), [
-        Conv(32, 5, padding=2), Pool("max", 3, 2), RELU,
-        Conv(32, 5, padding=2), RELU, Pool("avg", 3, 2),
-        Conv(64, 5, padding=2), RELU, Pool("avg", 3, 2), FLATTEN, Dense(64), Dense(CLASSES),
-    ]),
+    "lenet": Network(
+        (64, 1, 28, 28), [Conv(20, 5), Pool("max", 2, 2), Conv(50, 5), Pool("max", 2, 2), *dense(500)]
+    ),
+    "cifar_quick": Network(
+        (100, 3, 32, 32),
+        [
+            Conv(32, 5, padding=2),
+            Pool("max", 3, 2),
+            RELU,
+            Conv(32, 5, padding=2),
+            RELU,
+            Pool("avg", 3, 2),
+            Conv(64, 5, padding=2),
+            RELU,
+            Pool("avg", 3, 2),
+            FLATTEN,
+            Dense(64),
+            Dense(CLASSES),
+        ],
+    ),
     "resnet20": Network((128, 3, 32, 32), resnet((16, 32, 64), 3)),
-    "mobilenet": Network((32, 3, 96, 96), separable(16, [
-        (32, 1), (64, 2), (64, 1), (128, 2), (128, 1), (256, 2), *[(256, 1)] * 5, (512, 2), (512, 1),
-    ])),
+    "mobilenet": Network(
+        (32, 3, 96, 96),
+        separable(
+            16,
+            [
+                (32, 1),
+                (64, 2),
+                (64, 1),
+                (128, 2),
+                (128, 1),
+                (256, 2),
+                *[(256, 1)] * 5,
+                (512, 2),
+                (512, 1),
+            ],
+        ),
+    ),
 }
 """The same networks as `trivet.models`."""
 
 OTHERS = {
-    "odd_widths": Network((37, 3, 45, 31), [
-        Conv(21, 3, padding=1), RELU, Conv(35, 3, padding=1), RELU, Pool("max", 2, 2),
-        Conv(67, 3), RELU, Pool("avg", 2, 2), Conv(43, 5, padding=1), RELU, *dense(101),
-    ]),
-    "large_filters": Network((13, 3, 131, 99), [
-        Conv(48, 11, 4, 2), RELU, Pool("max", 3, 2), Conv(96, 7, 2, 3), RELU,
-        Conv(160, 3, padding=1), RELU, *dense(256),
-    ]),
-    "depthwise_5x5": Network((19, 3, 80, 112), separable(24, [(40, 1), (72, 2), (72, 1), (120, 2), (200, 2)], 5)),
+    "odd_widths": Network(
+        (37, 3, 45, 31),
+        [
+            Conv(21, 3, padding=1),
+            RELU,
+            Conv(35, 3, padding=1),
+            RELU,
+            Pool("max", 2, 2),
+            Conv(67, 3),
+            RELU,
+            Pool("avg", 2, 2),
+            Conv(43, 5, padding=1),
+            RELU,
+            *dense(101),
+        ],
+    ),
+    "large_filters": Network(
+        (13, 3, 131, 99),
+        [
+            Conv(48, 11, 4, 2),
+            RELU,
+            Pool("max", 3, 2),
+            Conv(96, 7, 2, 3),
+            RELU,
+            Conv(160, 3, padding=1),
+            RELU,
+            *dense(256),
+        ],
+    ),
+    "depthwise_5x5": Network(
+        (19, 3, 80, 112), separable(24, [(40, 1), (72, 2), (72, 1), (120, 2), (200, 2)], 5)
+    ),
     "wide_dense": Network((200, 1, 32, 32), dense(2048, 3000, 1000)),
-    "resnet18": Network((8, 3, 128, 128), resnet((64, 128, 256, 512), 2, [*normed(64, 7, 2), RELU, Pool("max", 3, 2)])),
+    "resnet18": Network(
+        (8, 3, 128, 128), resnet((64, 128, 256, 512), 2, [*normed(64, 7, 2), RELU, Pool("max", 3, 2)])
+    ),
 }
 """Shapes that nothing was designed around."""
 
