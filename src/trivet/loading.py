@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
+import warnings
 from os import PathLike
 from pathlib import Path
 
-from trivet.errors import FormatError
+from trivet.errors import FormatError, SettingError
 from trivet.training.checkpoints import newest_checkpoint
 from trivet.training.files import read_container
 from trivet.training.folder import RunFolder
 from trivet.training.saving import Model
 
 
-def load(path: str | PathLike[str]) -> Model:
-    """The model in a saved file, a checkpoint or a run folder. Nothing in the file is run as code.
+def is_prototxt(path: str | PathLike[str]) -> bool:
+    return Path(path).name.lower().removesuffix(".txt").endswith((".prototxt", ".pbtxt"))
 
-    A run that has not finished gives its newest sound checkpoint.
+
+def load(path: str | PathLike[str], weights: str | PathLike[str] | None = None) -> Model:
+    """The model in a saved file, a checkpoint, a run folder, or a Caffe prototxt with its `weights`.
+
+    A run that has not finished gives its newest sound checkpoint. Nothing in a file is run as code.
     """
     path = Path(path)
     if not path.exists():
         raise FormatError(f"{path} does not exist. Give a model file or a run folder.")
+    if path.name.lower().endswith((".caffemodel", ".caffemodel.h5")):
+        raise FormatError(f"{path} has only weights. Give the net's prototxt, and this file as its weights.")
+    if weights is not None and (path.is_dir() or path.suffix == ".safetensors"):
+        raise SettingError(f"{path} has its own weights. Separate weights go with a Caffe prototxt.")
+    if weights is not None or is_prototxt(path):
+        from trivet.caffe.model import load_model
+
+        return load_model(path, weights)
     if path.is_dir():
         folder = RunFolder(path)
         if not folder.model.exists():
@@ -30,3 +43,11 @@ def load(path: str | PathLike[str]) -> Model:
             )
         path = folder.model
     return Model.from_contents(path, *read_container(path))
+
+
+def load_trained(path: str | PathLike[str], weights: str | PathLike[str] | None) -> Model:
+    """Like `load`, for commands whose results mean little without trained weights."""
+    model = load(path, weights)
+    if weights is None and is_prototxt(path) and model.variables():
+        warnings.warn(f"{path} has no trained weights. Name its caffemodel with --weights.", stacklevel=2)
+    return model

@@ -57,7 +57,7 @@ def _input_layer(net: Message) -> Message:
     if len(shapes) != len(net.input) or len(net.input_dim) not in (0, 4 * len(net.input)):
         raise FormatError(
             f"{net.origin}: there are {len(net.input)} `input`, {len(net.input_dim)} `input_dim` and "
-            f"{len(net.input_shape)} `input_shape` entries. Give each input four input_dim or one input_shape."
+            f"{len(net.input_shape)} `input_shape` entries. Each input needs four input_dim or one shape."
         )
     for shape in shapes:
         layer.input_param.shape.add(dim=shape)

@@ -28,6 +28,8 @@ _IMPOSTORS = {
     ),
     rb"PK\x03\x04|\x1f\x8b\x08": "a compressed archive, not {}. Unpack it first",
 }
+_OLD_SIZES = ("num", "channels", "height", "width")
+"""Old files give every blob four sizes, padded with leading ones, in these fields."""
 _DATA_TAG = b"\x2a"
 """What starts BlobProto's field `data`: number 5, with a length."""
 
@@ -66,11 +68,17 @@ def write_binary(path: PathLike, message: Message) -> None:
 
 
 def blob_shape(blob: Message) -> Shape:
-    """Old files give every blob four sizes, in fields of their own."""
-    legacy = ("num", "channels", "height", "width")
-    if any(map(blob.HasField, legacy)):
-        return tuple(getattr(blob, name) for name in legacy)
+    if any(map(blob.HasField, _OLD_SIZES)):
+        return tuple(getattr(blob, name) for name in _OLD_SIZES)
     return tuple(blob.shape.dim)
+
+
+def fits(blob: Message, shape: Shape) -> bool:
+    """Whether `blob` holds an array of `shape`. Versions and forks differ on the shape of a single number."""
+    stored = blob_shape(blob)
+    if any(map(blob.HasField, _OLD_SIZES)):
+        shape = (1,) * (4 - len(shape)) + shape
+    return stored == shape or math.prod(stored) == math.prod(shape) == 1
 
 
 def blob_to_array(blob: Message) -> Array:
@@ -113,7 +121,7 @@ def is_hdf5(path: PathLike, what: str) -> bool:
     return read_bytes(path, what, 1000).startswith(b"\x89HDF\r\n\x1a\n")
 
 
-def _h5py(path: PathLike) -> Any:
+def require_h5py(path: PathLike) -> Any:
     try:
         import h5py
     except ImportError:
@@ -127,7 +135,7 @@ def reading_hdf5(path: PathLike, what: str) -> Iterator[Any]:
     if not is_hdf5(path, what):
         raise FormatError(f"{path} is not an HDF5 file. Give the path of {what}.")
     try:
-        with _h5py(path).File(path, "r") as file:
+        with require_h5py(path).File(path, "r") as file:
             yield file
     except (OSError, KeyError) as error:
         raise FormatError(f"{path} is not {what}, or it is damaged ({error}). Copy it again.") from None
@@ -137,6 +145,6 @@ def reading_hdf5(path: PathLike, what: str) -> Iterator[Any]:
 def writing_hdf5(path: PathLike) -> Iterator[Any]:
     """An empty h5py file, which appears at `path` once it is complete."""
     content = io.BytesIO()
-    with _h5py(path).File(content, "w") as file:
+    with require_h5py(path).File(content, "w") as file:
         yield file
     write_bytes(path, content.getvalue())

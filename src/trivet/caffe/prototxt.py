@@ -20,7 +20,7 @@ from trivet.graph.shapes import FixedBatchError
 from trivet.settings import listing
 
 _MOST_BYTES = 4_000_000
-"""The largest published nets, such as ResNet-1001, take about a sixth of this."""
+"""Over a hundred times ResNet-50's."""
 _MOST_DEPTH = 16
 _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?|\w+|[{}<>\n]""")
 

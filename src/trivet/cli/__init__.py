@@ -8,6 +8,8 @@ from typing import Any
 import click
 
 from trivet import __version__
+from trivet.cli.caffe import caffe
+from trivet.cli.converting import convert
 from trivet.cli.inspection import profile, show, summary
 from trivet.cli.scoring import evaluate, predict
 from trivet.cli.training import train
@@ -34,7 +36,7 @@ class _Commands(click.Group):
 @click.group(
     "trivet",
     cls=_Commands,
-    commands=[train, evaluate, predict, summary, profile, show],
+    commands=[train, evaluate, predict, summary, profile, show, convert, caffe],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="trivet", message="%(prog)s %(version)s")

@@ -6,12 +6,20 @@ from typing import Any
 
 import click
 
-from trivet.cli.options import COUNT, OPTIMIZER, batch_size_option, engine_options, model_shape_options
+from trivet.cli.options import (
+    COUNT,
+    OPTIMIZER,
+    batch_size_option,
+    engine_options,
+    model_shape_options,
+    weights_option,
+)
 from trivet.errors import DataError
 
 
 @click.command()
 @click.argument("model")
+@weights_option
 @model_shape_options
 def summary(model: str, **options: Any) -> None:
     """List a model's layers, parameters and FLOPs.
@@ -25,6 +33,7 @@ def summary(model: str, **options: Any) -> None:
 
 @click.command()
 @click.argument("model")
+@weights_option
 @model_shape_options
 @batch_size_option
 @click.option("--optimizer", type=OPTIMIZER, default="adam", show_default=True)

@@ -19,6 +19,7 @@ Command = Callable[..., None]
 batch_size_option = click.option(
     "--batch-size", type=COUNT, metavar="N", help="Samples in a batch.  [default: 64; 32 for mlp]"
 )
+weights_option = click.option("--weights", metavar="FILE", help="The caffemodel for a Caffe prototxt.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -9,7 +9,14 @@ from typing import Any
 
 import click
 
-from trivet.cli.options import COUNT, DATA_HELP, batch_size_option, engine_options, json_option
+from trivet.cli.options import (
+    COUNT,
+    DATA_HELP,
+    batch_size_option,
+    engine_options,
+    json_option,
+    weights_option,
+)
 
 
 def _json_number(value: Any) -> Any:
@@ -19,6 +26,7 @@ def _json_number(value: Any) -> Any:
 
 @click.command()
 @click.argument("model")
+@weights_option
 @click.option("--data", required=True, metavar="NAME|PATH", help=DATA_HELP)
 @click.option("--split", type=click.Choice(["train", "test"]), help="[default: test, if there is one]")
 @batch_size_option
@@ -43,18 +51,19 @@ def evaluate(model: str, data: str, as_json: bool, **options: Any) -> None:
 @click.command()
 @click.argument("model")
 @click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
+@weights_option
 @click.option(
     "--top", type=COUNT, default=3, metavar="N", show_default=True, help="Classes for each picture."
 )
 @json_option
-def predict(model: str, images: tuple[str, ...], top: int, as_json: bool) -> None:
+def predict(model: str, images: tuple[str, ...], weights: str | None, top: int, as_json: bool) -> None:
     """Classify picture files.
 
     MODEL is a run folder or a model file. Pictures are prepared as its validation data was.
     """
-    from trivet.loading import load
+    from trivet.loading import load_trained
 
-    saved = load(model)
+    saved = load_trained(model, weights)
     answers = list(zip(images, saved.classify(images, top=top), strict=True))
     if not any(step.get("name") in ("Rescale", "Normalize") for step in saved.preprocessing):
         warnings.warn(f"{model} does not scale pixels, so it was given values from 0 to 255.", stacklevel=1)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from trivet.cli.options import COUNT, DATA_HELP, OPTIMIZER, batch_size_option, engine_options
+from trivet.cli.options import COUNT, DATA_HELP, OPTIMIZER, batch_size_option, engine_options, weights_option
 
 if TYPE_CHECKING:
     from trivet.recipes import Recipe
@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 @click.option(
     "--model",
     metavar="NAME|FILE",
-    help="mlp, lenet (the default), cifar_quick, resnet20, mobilenet, or a saved model to fine-tune.",
+    help="mlp, lenet (the default), cifar_quick, resnet20, mobilenet, or a model file to fine-tune.",
 )
+@weights_option
 @click.option("--data", metavar="NAME|PATH", help=f"{DATA_HELP}  [default: sample]")
 @click.option("--epochs", type=COUNT, metavar="N", help="Passes over the data, in all.  [default: 5]")
 @batch_size_option

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from trivet.errors import SettingError, ShapeError
-from trivet.graph import Tensor, Variable, ops, originating
+from trivet.graph import Tensor, Variable, ops, originating, tracing
 from trivet.graph.op import require
 from trivet.graph.shapes import size_of
 from trivet.machine import require_memory
@@ -36,6 +36,27 @@ def _resized(op: ops.Reshape, old: Tensor, new: Tensor) -> ops.Reshape:
     require(places, f"a reshape from {old.shape} to {op.shape} depends on the number of classes")
     place = 1 if 1 in places else places[0]  # several fit only where there was one class
     return replace(op, shape=(*op.shape[:place], new.shape[axis], *op.shape[place + 1 :]))
+
+
+def bare_scores(graph: ForwardGraph) -> ForwardGraph:
+    """Without a last layer of type Softmax, and with (N, C, 1, 1) flattened: what a cross-entropy needs."""
+    last = scores = graph.outputs
+    if not isinstance(scores, Tensor):
+        return graph
+    softmaxes = {path for path, call in graph.calls.items() if call.type == "Softmax"}
+    while isinstance(last.op, ops.Reshape):
+        last = last.inputs[0]
+    if (path := last.origin.path) in softmaxes:
+        while last.inputs and last.origin.path == path:
+            last = scores = last.inputs[0]
+    if scores.ndim > 2 and size_of(scores.shape[2:]) == 1:
+        with tracing(), originating(scores.origin.path):
+            scores = scores.reshape(scores.shape[:2])
+    return (
+        graph
+        if scores is graph.outputs
+        else ForwardGraph.of(graph.inputs, scores, graph.variables, graph.calls)
+    )
 
 
 def swap_head(graph: ForwardGraph, classes: int, seed: int) -> ForwardGraph:

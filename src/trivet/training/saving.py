@@ -18,6 +18,7 @@ from trivet.engines import open_engine
 from trivet.errors import FormatError, SettingError, ShapeError
 from trivet.graph import Array, ops
 from trivet.nn.graph_json import decode
+from trivet.nn.head import bare_scores
 from trivet.settings import whole
 from trivet.training.evaluation import predict_arrays
 from trivet.training.files import write_container, writing
@@ -59,6 +60,12 @@ class Model(nn.GraphBlock):
         """With a fresh last layer for `classes` classes, whose names the next `fit` supplies."""
         model = Model(super().with_head(classes, seed=seed)._graph)
         model.preprocessing = self.preprocessing
+        return model
+
+    def with_logits(self) -> Model:
+        """For training an imported classifier: without its final Softmax layer, sharing its weights."""
+        model = Model(bare_scores(self._graph))
+        model.class_names, model.preprocessing = self.class_names, self.preprocessing
         return model
 
     def classify(self, pictures: Iterable[Any], *, top: int = 5) -> list[list[Prediction]]:

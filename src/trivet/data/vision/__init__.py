@@ -10,7 +10,7 @@ from trivet.data.vision.geometry import (
 )
 from trivet.data.vision.saved import from_spec, preparation
 from trivet.data.vision.transform import Transform
-from trivet.data.vision.values import ColorJitter, Cutout, Grayscale, Normalize, Rescale
+from trivet.data.vision.values import ColorJitter, Cutout, Grayscale, Normalize, Rescale, ReverseChannels
 
 __all__ = [
     "CenterCrop",
@@ -24,6 +24,7 @@ __all__ = [
     "RandomResizedCrop",
     "Rescale",
     "Resize",
+    "ReverseChannels",
     "Transform",
     "from_spec",
     "preparation",

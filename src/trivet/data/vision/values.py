@@ -55,6 +55,14 @@ class Normalize(Transform):
         return loops.scale(pictures, terms)
 
 
+@dataclass(frozen=True)
+class ReverseChannels(Transform):
+    """RGB to BGR, the order of Caffe and OpenCV, or back."""
+
+    def apply(self, pictures: Array, draws: Array) -> Array:
+        return pictures[:, ::-1]
+
+
 def _luma(pictures: Array) -> Array:
     """Brightness by ITU-R 601: (N, 1 or 3, H, W) gives (N, 1, H, W) float32."""
     if pictures.shape[1] not in (1, 3):

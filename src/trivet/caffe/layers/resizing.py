@@ -1,0 +1,65 @@
+"""Layers from forks that resize pictures."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trivet.caffe.layers.base import Layer, along, part, positive, require_pictures, require_sane
+from trivet.errors import SettingError
+from trivet.graph import Shape, Tensor, ops
+from trivet.graph.op import require
+
+
+def _stretch(x: Tensor, axis: int, size: int) -> Tensor:
+    """Linear interpolation along `axis`, keeping the first and last values in place."""
+    last = x.shape[axis] - 1
+    if size == last + 1:
+        return x
+    places = np.linspace(0, last, size)
+    below = places.astype(np.int32)
+    low, high = ops.gather(x, below, axis), ops.gather(x, np.minimum(below + 1, last), axis)
+    return low + (high - low) * along(places - below, axis, x.ndim)
+
+
+class Interp(Layer):
+    """From DeepLab and PSPNet: bilinear resizing, with the corners aligned."""
+
+    def translate(self, x: Tensor, like: Tensor | None = None) -> Tensor:
+        require_pictures(x)
+        settings = self.definition.interp_param
+        if settings.pad_beg > 0 or settings.pad_end > 0:
+            raise SettingError("pad_beg and pad_end can only crop. Set them to 0 or less.")
+        for axis in 2, 3:
+            stop = x.shape[axis] + settings.pad_end
+            require(-settings.pad_beg < stop, "pad_beg and pad_end crop the whole picture")
+            x = part(x, axis, -settings.pad_beg, stop)
+        if like is not None:
+            require_pictures(like)
+        height, width = self._size(x.shape[2:]) if like is None else like.shape[2:]
+        require_sane((*x.shape[:2], height, width))
+        return _stretch(_stretch(x, 3, width), 2, height)
+
+    def _size(self, old: Shape) -> Shape:
+        settings = self.definition.interp_param
+        if settings.HasField("zoom_factor") or settings.HasField("shrink_factor"):
+            zoom, shrink = positive(settings, "zoom_factor"), positive(settings, "shrink_factor")
+            return tuple((size - 1) // shrink * zoom + 1 for size in old)
+        if not (settings.height or settings.width):
+            raise SettingError("it has no size. Give zoom_factor, shrink_factor, or height and width.")
+        return positive(settings, "height"), positive(settings, "width")
+
+
+class Upsample(Layer):
+    """From the YOLO ports: each pixel is repeated `scale` times each way."""
+
+    def translate(self, x: Tensor, positions: Tensor | None = None) -> Tensor:
+        require_pictures(x)
+        if positions is not None:
+            raise SettingError("SegNet's Upsample, with pooling's mask as a second bottom, is not supported.")
+        scale = self.definition.upsample_param.scale
+        if not (scale >= 1 and scale.is_integer()):
+            raise SettingError(f"scale is {scale:g}. Set it to a whole number of at least 1.")
+        (batch, channels, height, width), times = x.shape, int(scale)
+        pixels = x.reshape(batch, channels, height, 1, width, 1)
+        blocks = ops.broadcast_to(pixels, (batch, channels, height, times, width, times))
+        return blocks.reshape(batch, channels, height * times, width * times)
