@@ -373,3 +373,16 @@ def test_a_forked_child_trains_on_without_touching_its_parent(engine):
     assert bits(trainer.model) == before
     with os.fdopen(reader) as pipe:
         assert pipe.read() == repr(trainer.step(x, y))
+
+
+def test_restore_goes_on_from_a_copy_of_the_optimizers_state():
+    x, y = np.random.default_rng(0).standard_normal((4, 1, 6, 6), np.float32), np.arange(4) % 3
+    first, second = (trainer_for(stateful_net().build(x), optim.Adam(0.01), accumulate=2) for _ in range(2))
+    for _ in range(4):
+        first.step(x, y)
+    second.model.load_weights(first.model.weights())
+    second.restore(first.steps, first.optimizer_state())
+    for trainer in first, second, first, second:
+        trainer.step(x, y)
+    assert second.steps == 3
+    assert bits(second.model) == bits(first.model)

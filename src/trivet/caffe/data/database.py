@@ -1,0 +1,120 @@
+"""LMDB databases of records in the order of their keys, read and written."""
+
+from __future__ import annotations
+
+import itertools
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+import lmdb
+
+from trivet.data.checks import reading
+from trivet.errors import DataError, ResourceError
+from trivet.training.files import writing
+
+Record = tuple[bytes, bytes]
+"""A key and its value."""
+
+_RECORDS_A_COMMIT = 1000
+_REMAKE = "Make it anew with `trivet caffe convert_imageset` or another converter."
+
+
+class Database:
+    """A database that is open for reading. It takes no lock, so its folder may be read-only."""
+
+    def __init__(self, path: Path, stamp: tuple[int, int, int]) -> None:
+        self.path, self.stamp = path, stamp
+        try:
+            self._environment = lmdb.open(str(path), readonly=True, lock=False)
+            info, statistics = self._environment.info(), self._environment.stat()
+        except lmdb.Error as error:
+            raise DataError(f"Cannot open {path} as an LMDB: {error}. {_REMAKE}") from error
+        # Reading a mapped page beyond the end of the file would kill the process.
+        if (needed := (info["last_pgno"] + 1) * statistics["psize"]) > stamp[0]:
+            self.close()
+            raise DataError(
+                f"{path / 'data.mdb'} is truncated: it has {stamp[0]:,} of its {needed:,} bytes. "
+                "Copy it again."
+            )
+        self.count: int = statistics["entries"]
+
+    def records(self, start: int = 0) -> Iterator[Record]:
+        """The records from number `start` to the end. Only keys are read to get there."""
+        try:
+            with self._environment.begin() as transaction:
+                cursor = transaction.cursor()
+                if next(itertools.islice(cursor.iternext(values=False), start, None), None) is not None:
+                    yield from cursor.iternext()
+        except lmdb.Error as error:
+            raise DataError(f"{self.path} is damaged or has changed: {error}. {_REMAKE}") from error
+
+    def close(self) -> None:
+        self._environment.close()
+
+
+# LMDB lets a process open a database once, and a train net and a test net may both read it.
+_open: WeakValueDictionary[Path, Database] = WeakValueDictionary()
+
+
+def open_database(path: Path) -> Database:
+    if path.name == "data.mdb":
+        path = path.parent
+    if (path / "CURRENT").exists():
+        raise DataError(f"{path} is a LevelDB, and only LMDB is supported. {_REMAKE}")
+    if not (path / "data.mdb").is_file():
+        raise DataError(
+            f"There is no LMDB at {path}: expected a folder that holds data.mdb. As in Caffe, paths start "
+            f"from the working directory, {Path.cwd()}."
+        )
+    with reading(path):
+        status = (path / "data.mdb").stat()
+    stamp = status.st_size, status.st_ino, status.st_mtime_ns
+    database = _open.get(path.resolve())
+    if database is None or database.stamp != stamp:
+        if database is not None:
+            database.close()
+        database = _open[path.resolve()] = Database(path, stamp)
+    if not database.count:
+        raise DataError(f"The LMDB {path} has no records. {_REMAKE}")
+    return database
+
+
+def write_database(path: Path, records: Iterable[Record]) -> int:
+    """Make a new database and return the number of its records. After a failure nothing is left of it."""
+    if path.exists():
+        raise DataError(f"{path} exists already. Remove it, or choose another name.")
+    if replaced := _open.pop(path.resolve(), None):
+        replaced.close()
+    with writing(path):
+        path.mkdir(parents=True)
+    try:
+        return _fill(path, iter(records))
+    except BaseException:
+        shutil.rmtree(path, ignore_errors=True)
+        raise
+
+
+def _fill(path: Path, records: Iterator[Record]) -> int:
+    count = 0
+    try:
+        with lmdb.open(str(path), sync=False) as environment:
+            while group := list(itertools.islice(records, _RECORDS_A_COMMIT)):
+                while not _commit(environment, group):
+                    environment.set_mapsize(2 * environment.info()["map_size"])
+                count += len(group)
+            environment.sync(True)
+    except lmdb.Error as error:
+        raise ResourceError(f"Cannot write the LMDB {path}: {error}.") from error
+    return count
+
+
+def _commit(environment: lmdb.Environment, group: list[Record]) -> bool:
+    """Whether there was room."""
+    try:
+        with environment.begin(write=True) as transaction:
+            transaction.cursor().putmulti(group)
+    except lmdb.MapFullError:
+        return False
+    return True

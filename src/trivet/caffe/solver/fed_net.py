@@ -1,0 +1,116 @@
+"""A net with its data, in the forms that the Trainer takes: a model, a metric and batches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trivet import nn
+from trivet.caffe.data import Feed, open_feed
+from trivet.caffe.log import log
+from trivet.caffe.net import Net
+from trivet.caffe.network import Network
+from trivet.caffe.schema import Message
+from trivet.caffe.weights import copy_from, describe_unfilled
+from trivet.engines import Engine
+from trivet.graph import Array, Shape, Tensor, gradients, ops
+from trivet.graph.shapes import FLOAT
+from trivet.training import Metric, Trainer, Validation
+
+
+class FedNet:
+    def __init__(
+        self, definition: Message, state: Message, seed: int, engine: Engine, share: FedNet | None = None
+    ) -> None:
+        self.network: Network = Network(definition, state, share=share.network if share else None)
+        self.feeds: dict[str, Feed] = {
+            layer.name: open_feed(layer, seed) for layer in self.network.sources if layer.type != "Input"
+        }
+        self.net = Net.around(self.network, self.feeds, engine, seed)
+        self.outputs = Outputs()
+        self.latest: dict[str, Array] = {}
+        """The latest batch."""
+
+    def copy_from(self, paths: Sequence[str]) -> None:
+        self.net.flush()
+        unfilled = [copy_from(self.network, path) for path in paths]
+        self.net.pull()
+        if left := [name for name in unfilled[0] if all(name in each for each in unfilled)]:
+            log.warning("%s", describe_unfilled(", ".join(paths), left))
+
+    def next_batch(self) -> dict[str, Array]:
+        """An Input layer gives whatever a script has left in its blobs."""
+        self.latest = self.net.inputs_now()
+        for feed in self.feeds.values():
+            self.latest |= next(feed)
+        return self.latest
+
+    def validation(self, batches: int) -> Validation:
+        return Validation(Batches(self, batches), model=Model(self.network), metrics=[self.outputs])
+
+    def evaluate(self, trainer: Trainer, validation: Validation) -> tuple[float, dict[str, Array]]:
+        """The means of the loss and the outputs over the next batches."""
+        results = trainer.evaluate(validation)
+        return results["loss"], self.outputs.split(results)
+
+
+class Batches:
+    """Each loop over this takes `count` more batches, since Caffe never rewinds its data."""
+
+    def __init__(self, source: FedNet, count: int) -> None:
+        self._source, self._count = source, count
+
+    def __iter__(self) -> Iterator[dict[str, Array]]:
+        return (self._source.next_batch() for _ in range(self._count))
+
+    def culprit(self, row: int, **_: int) -> str:
+        """The Trainer only ever blames the latest batch."""
+        feeds = self._source.feeds.values()
+        return " and ".join(feed.culprit(row, feed.position - 1) for feed in feeds) or f"sample {row}"
+
+
+class Model(nn.Block):
+    def __init__(self, network: Network, *, decays: bool = False) -> None:
+        self.network, self._decays = network, decays
+
+    def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
+        result = self.network(inputs)
+        loss = result.loss
+        if self._decays:
+            # Caffe decays even the weights that no gradient reaches, so they get a gradient of 0.
+            weights = [each for each in self.network.parameters().values() if not each.frozen]
+            for weight, gradient in zip(weights, gradients(loss, weights), strict=True):
+                if gradient is None:
+                    loss = loss + (weight * 0).sum()
+        return {"loss": loss, "outputs": result.outputs}
+
+
+class Outputs(Metric):
+    """The mean of every element of every output blob."""
+
+    name = "outputs"
+
+    def __init__(self) -> None:
+        self._shapes: dict[str, Shape] = {}
+
+    def measure(self, outputs: Any, targets: Any, ignore_label: int | None) -> Tensor:
+        blobs: dict[str, Tensor] = outputs["outputs"]
+        self._shapes = {name: blob.shape for name, blob in blobs.items()}
+        return ops.concat([*(blob.astype(FLOAT).reshape(-1) for blob in blobs.values()), np.ones(1, FLOAT)])
+
+    def totals(self, output: Tensor, target: Tensor, ignore_label: int | None) -> Tensor:
+        raise NotImplementedError("`measure` takes all outputs at once")
+
+    def result(self, totals: Array) -> Array:
+        return totals[:-1] / totals[-1]  # type: ignore[no-any-return]
+
+    def split(self, results: Mapping[str, Any]) -> dict[str, Array]:
+        """This metric's entry in `results`, blob by blob."""
+        blobs, start = {}, 0
+        for name, shape in self._shapes.items():
+            end = start + math.prod(shape)
+            blobs[name], start = results[self.name][start:end].reshape(shape), end
+        return blobs

@@ -1,0 +1,125 @@
+"""A solver's prototxt: read, checked, and asked for its nets."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from trivet.caffe.definition import read_net
+from trivet.caffe.files import PathLike, read_bytes
+from trivet.caffe.prototxt import nearest, read_text
+from trivet.caffe.schema import TEST, TRAIN, Message, NetState, SolverParameter, enum_name
+from trivet.errors import SettingError
+from trivet.settings import number, whole
+
+TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")
+_TRAIN_NETS = ("net", "net_param", "train_net", "train_net_param")
+_LEAST = {"iter_size": 1, "average_loss": 1, "max_iter": 0, "display": 0, "snapshot": 0, "test_interval": 0}
+
+
+class Settings:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        self.param: Message = read_text(path, SolverParameter)
+        for name, least in _LEAST.items():
+            self.whole(name, least)
+        with self.about("test_iter"):
+            for count in self.param.test_iter:
+                whole("test_iter", count)
+        if self.param.debug_info:
+            raise self.error(
+                "debug_info",
+                "debug_info is not supported. Remove it, and look at solver.net.blobs in Python.",
+            )
+
+    def error(self, field: str, problem: str) -> SettingError:
+        """An error that starts with the file, and the line of `field` if it has one."""
+        lines = read_bytes(self.path, "a solver").splitlines()
+        pattern = re.compile(rb"[^#]*\b%b\s*[:{]" % field.encode())
+        line = next((f":{place}" for place, text in enumerate(lines, 1) if pattern.match(text)), "")
+        return SettingError(f"{self.path}{line}: {problem}")
+
+    @contextmanager
+    def about(self, field: str) -> Iterator[None]:
+        try:
+            yield
+        except SettingError as error:
+            raise self.error(field, f"{error}.") from None
+
+    def whole(self, field: str, least: int) -> int:
+        with self.about(field):
+            return whole(field, getattr(self.param, field), least)
+
+    def number(
+        self, field: str, low: float = 0, high: float = float("inf"), *, strict: bool = False
+    ) -> float:
+        with self.about(field):
+            return number(field, getattr(self.param, field), low, high, strict=strict)
+
+    def choice(self, field: str, choices: Collection[str]) -> str:
+        value: str = getattr(self.param, field)
+        if value not in choices:
+            problem = f'unknown {field} "{value:.100}"' if value else f"{field} is missing"
+            raise self.error(field, f"{problem}. {nearest(value, choices)}")
+        return value
+
+    def solver_type(self) -> str:
+        if not self.param.HasField("solver_type"):
+            return self.choice("type", TYPES)
+        if self.param.HasField("type"):
+            raise self.error("solver_type", "both type and the older solver_type are given. Keep type.")
+        return next(name for name in TYPES if name.upper() == enum_name(self.param, "solver_type"))
+
+    def snapshot_prefix(self) -> str:
+        """Without a prefix, or with a folder as one, snapshots are named after the solver's file."""
+        prefix: str = self.param.snapshot_prefix
+        if not prefix:
+            return str(self.path.with_suffix(""))
+        return str(Path(prefix, self.path.stem)) if Path(prefix).is_dir() else prefix
+
+    def train_net(self) -> tuple[Message, Message]:
+        """Its definition and state."""
+        given = [name for name in _TRAIN_NETS if self.param.HasField(name)]
+        if len(given) != 1:
+            found = f"has {' and '.join(given)}" if given else "names no net"
+            raise self.error((*given, "net")[0], f"the solver {found}. Give one of {', '.join(_TRAIN_NETS)}.")
+        net = self._net(given[0], getattr(self.param, given[0]))
+        return net, _state(TRAIN, net, self.param.train_state)
+
+    def test_nets(self) -> list[tuple[Message, Message]]:
+        """In Caffe's order: inline ones, files, and then the general net for each test_iter that is left."""
+        param = self.param
+        nets = [*param.test_net_param, *(self._net("test_net", path) for path in param.test_net)]
+        for general in filter(param.HasField, ("net", "net_param")):
+            if (more := len(param.test_iter) - len(nets)) > 0:
+                nets += [self._net(general, getattr(param, general))] * more
+        for field in "test_iter", *["test_state"] * bool(param.test_state):
+            if (count := len(getattr(param, field))) != len(nets):
+                raise self.error(
+                    field,
+                    f"there are {len(nets)} test net(s), but {count} of {field}. Give one for each net.",
+                )
+        if nets and not param.test_interval:
+            raise self.error("test_iter", "there are test nets, but no test_interval. Set it above 0.")
+        states = param.test_state or [NetState()] * len(nets)
+        return [(net, _state(TEST, net, state)) for net, state in zip(nets, states, strict=True)]
+
+    def _net(self, field: str, value: Message) -> Message:
+        if not isinstance(value, str):
+            return value
+        if not Path(value).is_file():
+            raise self.error(
+                field,
+                f'there is no file "{value}". As in Caffe, paths start from the working directory, '
+                f"{Path.cwd()}.",
+            )
+        return read_net(value)
+
+
+def _state(phase: int, net: Message, own: Message) -> Message:
+    """What the solver says overrides the net's own state, which overrides the phase."""
+    state = NetState(phase=net.state.phase if net.state.HasField("phase") else phase)
+    state.MergeFrom(own)
+    return state

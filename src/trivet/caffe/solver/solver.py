@@ -1,0 +1,279 @@
+"""`Solver`: Caffe's order of tests, log lines and snapshots around the Trainer's steps."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from time import perf_counter
+from typing import ClassVar, Literal, Self
+
+from trivet.caffe import mode
+from trivet.caffe.files import PathLike
+from trivet.caffe.log import log, scores
+from trivet.caffe.net import Net
+from trivet.caffe.schema import Message, enum_name
+from trivet.caffe.solver.fed_net import Batches, FedNet, Model
+from trivet.caffe.solver.rules import optimizer_for
+from trivet.caffe.solver.settings import Settings
+from trivet.caffe.solver.snapshots import Snapshots
+from trivet.engines import open_engine
+from trivet.graph import Array, Variable
+from trivet.settings import whole
+from trivet.training import Listener, Run, Trainer
+
+Request = Literal["stop", "snapshot"]
+
+
+class Solver:
+    """Trains as a solver's prototxt says. As a context manager it frees its memory and threads.
+
+    `stages` and `level` add to the train net's state, and `weights` replaces the file's own, as the flags of
+    `caffe train` do.
+    """
+
+    _type: ClassVar[str | None] = None
+    """As in pycaffe, a subclass uses its own rule whatever the file says."""
+
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        stages: Sequence[str] = (),
+        level: int | None = None,
+        weights: Sequence[str] | None = None,
+        engine: str | None = None,
+        threads: int | None = None,
+    ) -> None:
+        settings, engine = Settings(path), engine or mode.engine
+        self.param: Message = settings.param
+        param, kind = self.param, self._type or settings.solver_type()
+        optimizer_for(settings, kind, {})  # mistakes show before any data is opened
+        if param.HasField("solver_mode") and enum_name(param, "solver_mode") == "GPU":
+            log.warning("solver_mode is GPU, but Trivet has no GPU engine yet. Training on the CPU.")
+        param.train_state.stage.extend(stages)
+        if level is not None:
+            param.train_state.level = level
+        seed = (param.random_seed if param.random_seed >= 0 else mode.seed or 0) % 2**31
+
+        # What scripts run through `net` and `test_nets`. It outlives `close`, and starts only when used.
+        for_scripts = open_engine(engine, threads=threads)
+        self._train = FedNet(*settings.train_net(), seed, for_scripts)
+        self._tests = [FedNet(*each, seed, for_scripts, share=self._train) for each in settings.test_nets()]
+        self._validations = [net.validation(n) for net, n in zip(self._tests, param.test_iter, strict=True)]
+        model = Model(self._train.network, decays=param.weight_decay > 0)
+        paths = {variable: path for path, variable in model.parameters().items()}
+        multipliers = {
+            paths[each.variable]: (each.lr_mult, each.decay_mult)
+            for each in self._train.network.learnable
+            if each.variable in paths and not each.variable.frozen
+        }
+        self._moving = [variable for variable, path in paths.items() if path in multipliers]
+        self._hook = _Hook()
+        self._trainer = Trainer(
+            model,
+            None,
+            optimizer_for(settings, kind, multipliers),
+            metrics=[self._train.outputs],
+            listeners=[self._hook],
+            engine=engine,
+            threads=threads,
+            seed=seed,
+            accumulate=param.iter_size,
+        )
+        self._snapshots = Snapshots(settings, kind, self._trainer, self._train, self._tests)
+        if param.snapshot:
+            self._snapshots.require_writable()
+        named = [name.strip() for names in param.weights for name in names.split(",")]
+        self._copy_from(named if weights is None else weights)
+
+        self._losses: deque[float] = deque(maxlen=param.average_loss)
+        self._before: dict[Variable, Array] = {}  # the weights before the latest update, where wanted
+        self._requests: set[Request] = set()
+        self._last = 0  # the iteration at which `step` ends
+        self._displayed = 0, perf_counter()  # the iteration and time of the latest display
+        log.info("Solver scaffolding done. Using the %s.", self._trainer.hardware)
+
+    @property
+    def net(self) -> Net:
+        return self._train.net
+
+    @property
+    def test_nets(self) -> list[Net]:
+        return [each.net for each in self._tests]
+
+    @property
+    def iter(self) -> int:
+        return self._trainer.steps
+
+    def step(self, iters: int) -> None:
+        """Run this many iterations, with the tests, log lines and snapshots that fall among them."""
+        self._last = self.iter + whole("iters", iters, 0)
+        self._losses.clear()
+        self._requests.discard("stop")
+        self._displayed = self.iter, perf_counter()
+        self._flush()
+        if iters:
+            self._before_iteration()
+        # The Trainer returns early after a signal, whose handler may then have made a request.
+        while self.iter < self._last and "stop" not in self._requests:
+            steps = self._last - self.iter
+            self._hook.call = self._after_iteration
+            try:
+                batches = Batches(self._train, steps * self.param.iter_size)
+                run = self._trainer.fit(batches, steps=steps, smoothing=self.param.iter_size, progress=False)
+            finally:
+                self._hook.call = None
+                self.net.pull()
+            outputs, taken = self._train.outputs.split(run.tally.latest()), self.iter * self.param.iter_size
+            self.net.set_inputs(self._train.latest, outputs, self._before, taken - 1)
+            if "snapshot" in self._requests:
+                self.snapshot()
+
+    def solve(self, resume_file: PathLike | None = None) -> None:
+        """Train up to max_iter, then take the last snapshot and run the last test."""
+        param = self.param
+        if param.snapshot_after_train:
+            self._snapshots.require_writable()
+        log.info("Solving %s", self._train.network.name)
+        log.info("Learning Rate Policy: %s", param.lr_policy)
+        if resume_file:
+            self.restore(resume_file)
+        self.step(max(param.max_iter - self.iter, 0))
+        if param.snapshot_after_train and not self._is_due(param.snapshot):
+            self.snapshot()
+        if "stop" in self._requests:
+            log.info("Optimization stopped early.")
+            return
+        if self._is_due(param.display):
+            self.net.forward()
+            weights = self._train.network.loss_weights.items()
+            self._losses.append(
+                sum(weight * float(self.net.blobs[top].data.sum()) for top, weight in weights)
+            )
+            log.info("Iteration %d, loss = %g", self.iter, fmean(self._losses))
+        if self._is_due(param.test_interval):
+            self._test()
+        log.info("Optimization Done.")
+
+    def snapshot(self) -> None:
+        """Write PREFIX_iter_N.caffemodel and .solverstate."""
+        self._flush()
+        self._snapshot()
+
+    def restore(self, state_file: PathLike) -> None:
+        log.info("Resuming from %s", state_file)
+        self._snapshots.restore(state_file)
+        self._before = {}
+
+    def request(self, action: Request) -> None:
+        """Stop, or take a snapshot, after the iteration under way. Safe in a signal handler."""
+        self._requests.add(action)
+
+    def close(self) -> None:
+        self._trainer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _snapshot(self) -> None:
+        self._requests.discard("snapshot")
+        updates = {weight: before - weight.value for weight, before in self._before.items()}
+        self._snapshots.write(updates if self.param.snapshot_diff else None)
+
+    def _copy_from(self, weights: Sequence[str]) -> None:
+        """Take weights from these caffemodels, for the train net and the test nets' own layers."""
+        for path in weights:
+            log.info("Finetuning from %s", path)
+        if weights:
+            self._train.copy_from(weights)
+            shared = set(self._train.network.variables().values())
+            for test in self._tests:
+                if not shared.issuperset(test.network.variables().values()):
+                    test.copy_from(weights)
+
+    def _flush(self) -> None:
+        for each in self._train, *self._tests:
+            each.net.flush()
+
+    def _is_due(self, interval: int, iteration: int | None = None) -> bool:
+        return bool(interval) and (self.iter if iteration is None else iteration) % interval == 0
+
+    def _before_iteration(self) -> None:
+        if self._is_due(self.param.test_interval) and (self.iter or self.param.test_initialization):
+            self._test()
+        is_wanted = self.param.snapshot_diff or self.iter + 1 == self._last
+        self._before = {variable: variable.numpy() for variable in self._moving} if is_wanted else {}
+
+    def _after_iteration(self, run: Run) -> None:
+        self._losses.append(run.loss)
+        if self._is_due(self.param.display, self.iter - 1):
+            self._display(run)
+        if self._is_due(self.param.snapshot) or "snapshot" in self._requests:
+            self._snapshot()
+        if "stop" in self._requests:
+            run.stop("asked to stop")
+        elif self.iter < self._last:
+            self._before_iteration()
+
+    def _display(self, run: Run) -> None:
+        (earlier, then), iteration, now = self._displayed, self.iter - 1, perf_counter()
+        self._displayed = iteration, now
+        pace = f"{(iteration - earlier) / (now - then):g} iter/s, {now - then:g}s/{self.param.display} iters"
+        log.info("Iteration %d (%s), loss = %g", iteration, pace, fmean(self._losses))
+        outputs = self._train.outputs.split(run.tally.latest())
+        for number, score in enumerate(scores(outputs, self._train.network.loss_weights)):
+            log.info("    Train net output #%d: %s", number, score)
+        log.info("Iteration %d, lr = %g", iteration, run.lr)
+
+    def _test(self) -> None:
+        for index, (test, validation) in enumerate(zip(self._tests, self._validations, strict=True)):
+            log.info("Iteration %d, Testing net (#%d)", self.iter, index)
+            loss, outputs = test.evaluate(self._trainer, validation)
+            if self.param.test_compute_loss:
+                log.info("Test loss: %g", loss)
+            for number, score in enumerate(scores(outputs, test.network.loss_weights)):
+                log.info("    Test net output #%d: %s", number, score)
+            test.net.set_inputs(test.latest)
+
+
+class _Hook(Listener):
+    """Holds the solver only while it steps, so that a solver that is dropped is freed at once."""
+
+    call: Callable[[Run], None] | None = None
+
+    def on_step(self, run: Run) -> None:
+        if self.call:
+            self.call(run)
+
+
+def get_solver(filename: PathLike) -> Solver:
+    """A solver of the type that the file names."""
+    return Solver(filename)
+
+
+class SGDSolver(Solver):
+    _type = "SGD"
+
+
+class NesterovSolver(Solver):
+    _type = "Nesterov"
+
+
+class AdaGradSolver(Solver):
+    _type = "AdaGrad"
+
+
+class RMSPropSolver(Solver):
+    _type = "RMSProp"
+
+
+class AdaDeltaSolver(Solver):
+    _type = "AdaDelta"
+
+
+class AdamSolver(Solver):
+    _type = "Adam"

@@ -1,0 +1,1 @@
+"""What the commands under `trivet caffe` do."""
