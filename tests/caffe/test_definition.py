@@ -112,6 +112,8 @@ BAD_SECOND_LINES = [
     (layer("y", "Reshape", "x", "reshape_param { shape { dim: 7 dim: -1 } }"), 'It is given "x"'),
     (dense("y", "x", 2, "param { name: 'w' }") + dense("z", "x", 3, "param { name: 'w' }"), 'with layer "y"'),
     (dense("y", "x", 4_000_000_000), "would exceed the limit"),
+    (layer("y", "Pooling", "x", "pooling_param { kernel_size: 2 stride: 2000000000 }"), "exceed the limit"),
+    (layer("y", "PriorBox", "x x", "prior_box_param { min_size: 1e39 }"), "min_size must be a finite number"),
     (source("y", 100_000, 100_000), "would exceed the limit"),
     (source("y", -1, 3), "would hold nothing"),
     (source("y", *[1] * 100), "at most 32 axes"),
@@ -141,8 +143,9 @@ def test_a_missing_brace_is_traced_to_its_layer(tmp_path):
         (b"\n<!DOCTYPE html>", "is an HTML page, not a prototxt"),
         (b"#" * 5_000_000, "larger than 4 MB"),
         (b'input: "x" input_dim: 1', "four input_dim"),
+        (f"debug_info: true {X}".encode(), "debug_info is not supported"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_files_that_are_no_net(tmp_path, content, message):
     (tmp_path / "net").write_bytes(content)

@@ -6,7 +6,7 @@ import torch
 from caffe_nets import assert_close, conv, dense, layer, noise, on_every_engine, source, write_net
 from torch.nn import functional
 
-from trivet import SettingError, caffe
+from trivet import SettingError, caffe, load
 from trivet.caffe.files import write_binaryproto
 
 X = source("x", 2, 6, 9, 8)
@@ -184,6 +184,14 @@ def test_detections_against_opencv(tmp_path, settings, engine):
 def test_a_detector_that_finds_nothing_says_so_for_each_picture(tmp_path):
     net = caffe.Net(write_net(tmp_path, X, *detector("confidence_threshold: 1")), caffe.TEST)
     assert net.forward()["y"].tolist() == [[[[0] + [-1] * 6, [1] + [-1] * 6]]]
+
+
+def test_a_detector_writes_no_files_and_as_a_model_gives_its_bottoms(tmp_path):
+    path = write_net(tmp_path, X, *detector('save_output_param { output_directory: "out" }'))
+    with pytest.warns(UserWarning) as warned:
+        assert list(load(path)(noise(3, 6, 9, 8))) == ["loc_flat", "scores", "priors"]
+    assert "nothing is shown or written" in str(warned[0].message)
+    assert "runs only in trivet.caffe.Net" in str(warned[1].message)
 
 
 def run(folder, *lines, phase=caffe.TEST, engine=None, **inputs):

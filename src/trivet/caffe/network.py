@@ -61,6 +61,10 @@ class Network(nn.Block):
                 f"{self.definition.origin}: there are no layers{self._in_state()}. Give a net's prototxt, "
                 "and check its include and exclude rules."
             )
+        if self.definition.debug_info:
+            raise FormatError(
+                f"{self.definition.origin}: debug_info is not supported. Remove it, and look at `net.blobs`."
+            )
         for index, each in enumerate(self.definition.layer):
             each.name = each.name or f"layer{index}"
             layer = make_layer(each)

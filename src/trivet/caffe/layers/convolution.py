@@ -65,6 +65,7 @@ class _Sliding(Layer, abstract=True):
             per_axis(settings, "pad", rank, 0),
             per_axis(settings, "dilation", rank, 1),
         )
+        require_sane((*first.shape[: axis + 1], *window.padded(first.shape[axis + 1 :])))
         outer, inner = first.shape[:axis], first.shape[axis:]
         tops = [self.slide(x.reshape((size_of(outer), *inner)), window, settings) for x in (first, *others)]
         return [y.reshape((*outer, *y.shape[1:])) for y in tops]

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import math
+import warnings
 
 import numpy as np
 
 from trivet.caffe.layers.base import Layer, positive, require_pictures, require_sane
+from trivet.caffe.prototxt import where
 from trivet.caffe.schema import Message, enum_name
 from trivet.errors import SettingError
 from trivet.graph import Array, Tensor, current_trace, ops, tensor
 from trivet.graph.op import require
 from trivet.graph.shapes import size_of
 from trivet.machine import require_memory
+from trivet.settings import number
 
 
 def _box_sizes(settings: Message) -> Array:
     """(boxes, 2): the width and height in pixels of the boxes at each place."""
     least, most = list(settings.min_size), list(settings.max_size)
-    if not least or (most and len(most) != len(least)) or min(least + most + [*settings.aspect_ratio]) <= 0:
-        raise SettingError(
-            "it needs min_size, with one max_size for each or none. Sizes and ratios exceed 0."
-        )
+    if not least or len(most) not in (0, len(least)):
+        raise SettingError("it needs min_size, with one max_size for each or none at all.")
+    for field in "min_size", "max_size", "aspect_ratio":
+        for value in getattr(settings, field):
+            number(field, value, strict=True)
     ratios = [1.0]
     for ratio in settings.aspect_ratio:
         if all(abs(ratio - known) >= 1e-6 for known in ratios):
@@ -101,6 +105,17 @@ class DetectionOutput(Layer):
     of the net on an engine, and then calls `detect`.
     """
 
+    def __init__(self, definition: Message) -> None:
+        super().__init__(definition)
+        settings = definition.detection_output_param
+        # Published SSD files name a folder on their author's machine here, and the detections are the same.
+        if settings.visualize or settings.save_output_param.output_directory:
+            warnings.warn(
+                f"{where(definition)}: visualize and save_output_param are not supported, so nothing is "
+                "shown or written. Take the detections from `net.forward()`.",
+                stacklevel=2,
+            )
+
     def translate(
         self, offsets: Tensor, scores: Tensor, priors: Tensor, image: Tensor | None = None
     ) -> Tensor:
@@ -108,8 +123,6 @@ class DetectionOutput(Layer):
         settings = self.definition.detection_output_param
         if (trace := current_trace()) is None or trace.training is not None:
             raise SettingError("it runs only through `trivet.caffe.Net`, for inference.")
-        if settings.visualize or settings.save_output_param.output_directory:
-            raise SettingError("visualize and save_output_param are not supported. Remove them.")
         classes, count = positive(settings, "num_classes"), priors.shape[-1] // 4 if priors.ndim else 0
         require(
             priors.shape[1:3] == (2, 4 * count)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from trivet.caffe.layers.base import Layer, positive, require_pictures
+from trivet.caffe.layers.base import Layer, positive, require_pictures, require_sane
 from trivet.caffe.layers.convolution import patches, per_axis
 from trivet.caffe.schema import Message, enum_name
 from trivet.errors import SettingError
@@ -26,7 +26,9 @@ def _window(x: Tensor, kernel: Shape, stride: Shape, pad: Shape, round_up: bool)
         # A last window that starts beyond the image is dropped, but only in a layer that pads.
         overhang.append(0 if any(pad) and room + extra >= size + margin else extra)
     padding = [(margin, margin + extra) for margin, extra in zip(pad, overhang, strict=True)]
-    return ops.Window.of(2, kernel, stride, padding), tuple(overhang)
+    window = ops.Window.of(2, kernel, stride, padding)
+    require_sane((*x.shape[:2], *window.padded(x.shape[2:])))
+    return window, tuple(overhang)
 
 
 def _pool(x: Tensor, settings: Message, window: ops.Window, overhang: Shape) -> Tensor:
