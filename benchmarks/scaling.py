@@ -22,9 +22,7 @@ ROUNDS = 5
 
 
 def threads() -> None:
-    print(
-        "\n| network | 2 threads over 1 | time with 8 threads | time beside a busy process |\n|---|---|---|---|"
-    )
+    print("\n| network | 2 threads over 1 | 8 threads, time | a busy neighbour, time |\n|---|---|---|---|")
     neighbour = subprocess.Popen([sys.executable, "-c", "while True: pass"])
     try:
         for name, network in FIVE.items():
@@ -68,9 +66,7 @@ def startup() -> None:
             )
             times.append(time.perf_counter() - start)
     ours, theirs = (statistics.median(times[1:]) for times in seconds.values())  # the first fills caches
-    print(
-        f"\nProcess start to the end of LeNet's first step: {ours:.2f} s, {ours / theirs:.0%} of PyTorch's {theirs:.2f} s."
-    )
+    print(f"\nStart to first step: {ours:.2f} s, {ours / theirs:.0%} of PyTorch's {theirs:.2f} s.")
 
 
 def cost_of(network: Network) -> tuple[float, float, float]:

@@ -17,6 +17,7 @@ from op_cases import CASES
 from trivet.engines.native.lowering import lower
 from trivet.engines.native.plan import address, encode
 from trivet.engines.reference import ReferenceEngine
+from trivet.graph import Variable
 
 
 def as_stored(array):
@@ -25,11 +26,13 @@ def as_stored(array):
 
 def blocks(case):
     program, feeds = case.program()
-    lowered, expected = lower(program, {}), run(ReferenceEngine(), case, np.float64)
+    orders = {node: tuple(range(node.ndim)) for node in program.nodes() if isinstance(node, Variable)}
+    lowered, expected = lower(program, orders), run(ReferenceEngine(), case, np.float64)
     views = [*(view for call in lowered.calls for view in call.views()), *lowered.outputs.values()]
     slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys(view.buffer for view in views), 1)}
     fed = {view.buffer: feeds[name] for name, view in lowered.inputs.items()}
-    given = [fed.get(buffer, buffer.holds) for buffer in slots]
+    held = (fed.get(buffer, buffer.holds) for buffer in slots)
+    given = [each.value if isinstance(each, Variable) else each for each in held]
     yield case.name.encode()
     yield encode(lowered.calls, lambda buffer: address(slots[buffer])).tobytes()
     yield np.int64(

@@ -43,6 +43,8 @@ _CIFAR_SHAPE = (3, 32, 32)
 _LARGEST_KEPT_SIDE = 96
 """Picture files of one size keep it up to here."""
 _PROBED_SAMPLES = 256
+_MOST_EMPTY_CLASSES = 30_000
+"""A label beyond this, with most of those below it unused, is taken for a mistake."""
 _WARM_UP_STEPS = 100
 _SHORTEST_HALVING_STEPS = 100
 
@@ -63,7 +65,7 @@ class Recipe:
     augment: bool = False
     freeze: Sequence[str] = ()
     seed: int = 0
-    engine: str = "native"
+    engine: str | None = None
     device: str = "cpu"
     checkpoint_every: int | None = None
     tensorboard: bool = False
@@ -274,6 +276,11 @@ def _count_classes(splits: Splits, notes: list[str]) -> int:
     assert splits.train is not None
     counts = splits.train.class_counts()
     classes = len(splits.train.class_names or ()) or max(counts) + 1
+    if not splits.train.class_names and classes > max(_MOST_EMPTY_CLASSES, 2 * len(counts)):
+        raise DataError(
+            f"{splits.name} has label {max(counts):,}, but only {len(counts):,} different labels. "
+            "Correct that label, or number the classes from 0."
+        )
     if classes < 2:
         raise DataError(
             f"A classifier needs two or more classes, but {splits.name} has labels {list(counts)}."
@@ -351,9 +358,15 @@ def evaluate(
     """A saved classifier's loss and accuracy: on `split`, or else on the test split if there is one."""
     saved = load_trained(model, weights).with_logits()
     splits = open_data(data, class_names=saved.class_names)
-    split = split or ("test" if splits.test else "train")
+    split = split or ("test" if splits.test else "all")
     if not (samples := splits.test if split == "test" else splits.train):
         raise DataError(f"{splits.name} has no {split} samples.")
+    if samples.class_names and not saved.class_names and len(samples.class_names) != _count_outputs(saved):
+        raise DataError(
+            f"{splits.name} has {len(samples.class_names):,} classes, but {model} has "
+            f"{_count_outputs(saved):,} and no names to match them by. Give data with every class, "
+            "or a list file with the model's class numbers."
+        )
     batches = _batches(samples, _saved_preparation(saved), batch_size or _usual_batch_size(saved, ""))
     with Trainer(saved, nn.CrossEntropy(), metrics=[Accuracy()], **engine) as trainer:
         return trainer.evaluate(batches) | {"samples": len(samples), "split": split}

@@ -42,6 +42,32 @@ def test_evaluate_numbers_classes_as_the_model_does(trivet, run, photos):
     )
 
 
+def test_data_without_splits_is_not_called_training_data(trivet, run):
+    assert json.loads(trivet("evaluate", run, "--data", "data/val", "--json"))["split"] == "all"
+    assert "on all 6 samples" in trivet("evaluate", run, "--data", "data/val")
+
+
+def test_a_model_without_class_names_needs_every_class(trivet, photos):
+    rng = np.random.default_rng(0)
+    np.savez("numbered.npz", x=rng.integers(0, 255, (30, 3, 8, 8), np.uint8), y=np.arange(30) % 3)
+    trivet("train", "--model", "mlp", "--data", "numbered.npz", "--epochs", 1, "--out", "run")
+    output = trivet("evaluate", "run", "--data", photos("two", ("red", "blue")), status=1)
+    assert "has 2 classes, but run has 3 and no names" in output
+
+
+def test_a_stray_label_is_named(trivet):
+    np.savez("stray.npz", x=np.zeros((4, 5), np.float32), y=[0, 1, 1, 99_999_999])
+    output = trivet("train", "--model", "mlp", "--data", "stray.npz", status=1)
+    assert "has label 99,999,999, but only 3 different labels" in output
+
+
+def test_predict_takes_folders(trivet, run, tmp_path):
+    answers = json.loads(trivet("predict", run, "data/val", "--json"))
+    assert len(answers) == 6 and all(f"/{each['class']}/" in each["image"] for each in answers)
+    (tmp_path / "empty").mkdir()
+    assert "empty has no pictures" in trivet("predict", run, "empty", status=1)
+
+
 def test_predict_prepares_any_picture(trivet, run):
     Image.new("RGBA", (300, 200), (30, 30, 210)).save("sky one.png")
     assert trivet("predict", run, "sky one.png").startswith("sky one.png: blue (")

@@ -43,9 +43,8 @@ def evaluate(model: str, data: str, as_json: bool, **options: Any) -> None:
     if as_json:
         click.echo(json.dumps({name: _json_number(value) for name, value in results.items()}))
     else:
-        click.echo(
-            "accuracy {accuracy:.4f}  loss {loss:.4f}  on {samples:,} {split} samples".format(**results)
-        )
+        which = "all {samples:,}" if results["split"] == "all" else "{samples:,} {split}"
+        click.echo(f"accuracy {{accuracy:.4f}}  loss {{loss:.4f}}  on {which} samples".format(**results))
 
 
 @click.command()
@@ -57,12 +56,14 @@ def evaluate(model: str, data: str, as_json: bool, **options: Any) -> None:
 )
 @json_option
 def predict(model: str, images: tuple[str, ...], weights: str | None, top: int, as_json: bool) -> None:
-    """Classify picture files.
+    """Classify picture files, or all the pictures in folders.
 
     MODEL is a run folder or a model file. Pictures are prepared as its validation data was.
     """
+    from trivet.data.sources.photos import picture_paths
     from trivet.loading import load_trained
 
+    images = tuple(path for image in images for path in picture_paths(image))
     saved = load_trained(model, weights)
     answers = list(zip(images, saved.classify(images, top=top), strict=True))
     if not any(step.get("name") in ("Rescale", "Normalize") for step in saved.preprocessing):

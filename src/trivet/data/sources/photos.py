@@ -104,6 +104,15 @@ def has_pictures(folder: Path) -> bool:
     return any(_suffix(name) in SUFFIXES for name in files_below(folder))
 
 
+def picture_paths(path: str) -> list[str]:
+    """The pictures at any depth of a folder, or else `path` itself."""
+    if not Path(path).is_dir():
+        return [path]
+    if not (names := [name for name in files_below(Path(path)) if _suffix(name) in SUFFIXES]):
+        raise DataError(f"{path} has no pictures; it holds {contents(Path(path))}")
+    return [str(Path(path, name)) for name in names]
+
+
 def _pictures_by_class(root: Path) -> dict[str, list[str]]:
     classes, unreadable = {}, []
     for name in sorted((entry.name for entry in entries(root) if entry.is_dir()), key=_composed):

@@ -1,4 +1,4 @@
-"""Plans depthwise convolutions and their gradients: 3x3 ones on their own kernel, and the rest as stencils."""
+"""Plans depthwise convolutions and their gradients: 3x3 ones on their own kernel, the rest as stencils."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Rewrites a graph into the ops that have kernels.
 
-Batch normalisation becomes passes of its kernel. A bias or a residual, and a ReLU, move into the product or the
-normalisation before them.
+Batch normalisation becomes passes of its kernel. A bias or a residual, and a ReLU, move into the product or
+the normalisation before them.
 """
 
 from __future__ import annotations
@@ -45,11 +45,9 @@ _EXPANSIONS: dict[type[Op], Callable[..., Tensor]] = {
 def _with_epilogue(node: Tensor, product: Tensor, *bias: Tensor) -> Tensor | None:
     """`node`, a sum or a ReLU of `product`, as part of that product, if it can be."""
     fused = product.op
-    if (
-        isinstance(fused, ops.MatMul)
-        and product.size
-        and depth_parts(*product.inputs[0].shape[-2:], product.shape[-1]) > 1
-    ):
+    if any(operand.size == 0 for operand in product.inputs):
+        return None  # a sum of nothing has no kernel call to join
+    if isinstance(fused, ops.MatMul) and depth_parts(*product.inputs[0].shape[-2:], product.shape[-1]) > 1:
         return None  # the sum is not complete until its parts are added up
     if isinstance(fused, ops.Conv | ops.MatMul):
         fused = ProductWithEpilogue(fused)
