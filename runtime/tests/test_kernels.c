@@ -34,7 +34,7 @@ static block read_block(FILE *file) {
 }
 
 static void *poisoned(int64_t bytes) {
-    void *memory;
+    void *memory = NULL;
     CHECK(posix_memalign(&memory, 64, (size_t)bytes + TRIVET_SLACK_BYTES) == 0);
     return memset(memory, 0xff, (size_t)bytes + TRIVET_SLACK_BYTES);
 }
