@@ -34,7 +34,7 @@ static block read_block(FILE *file) {
 }
 
 static void *poisoned(int64_t bytes) {
-    void *memory = NULL;
+    static void *memory; /* on the stack, GCC 12 takes the result for a dangling pointer */
     CHECK(posix_memalign(&memory, 64, (size_t)bytes + TRIVET_SLACK_BYTES) == 0);
     return memset(memory, 0xff, (size_t)bytes + TRIVET_SLACK_BYTES);
 }
