@@ -42,6 +42,8 @@ def _convolutions():
             yield conv_case(
                 (3, channels, 9, 12), (channels, 1, 3, 3), stride=stride, padding=1, groups=channels
             )
+    for stride in 1, 2:  # borders wider than the filter, and none
+        yield conv_case((2, 17, 2, 5), (17, 1, 3, 3), stride=stride, padding=((4, 0), (0, 3)), groups=17)
     yield conv_case((8, 32, 24, 23), (32, 1, 3, 3), padding=1, groups=32)
     yield conv_case((2, 20, 9, 11), (20, 1, 5, 3), dilation=(1, 2), padding=((2, 1), (0, 3)), groups=20)
     yield conv_case((2, 17, 6, 7), (51, 1, 3, 3), groups=17)
@@ -101,6 +103,8 @@ def _large_tensors():
     yield case(
         "many-operands", lambda *x: sum(a * b for a, b in zip(x, x[::-1], strict=True)), *[(1031,)] * 40
     )
+    yield case("many-sums", lambda x: sum((x * step).sum() + (x * x).sum(0) for step in range(9)), (30, 7))
+    yield case("eight-axes", lambda x: (x.T * 2).sum((0, 2, 4, 6)), (2,) * 8)
     yield case("long-chain", _long_chain, (1031,))
     yield case("mixed-layouts", lambda a, b: a * b.T, (331, 307), (307, 331))
     yield case("six-axes", lambda a, b: a.T * b, (2, 3, 2, 3, 2, 5), (5, 1, 3, 1, 3, 1))
@@ -186,18 +190,53 @@ def _chains():
     )
 
 
+def _shifted_by_own_residual(x, scale, other):
+    residual = ops.stop_gradient(ops.tanh(other))  # so that the forward pass is the last to read it
+    return batch_norm(x, scale, residual[0]) + residual
+
+
+def _normalized_chains():
+    tails = {
+        "relu": lambda norm, x, other: ops.relu(norm(x)),
+        "residual-first": lambda norm, x, other: ops.relu(other + norm(x)),
+        "own-input": lambda norm, x, other: ops.relu(norm(x) + x),
+        "two-norms": lambda norm, x, other: ops.relu(norm(x) + norm(other)),
+        "one-input": lambda norm, x, other: ops.relu(norm(x)) * ops.relu(-norm(x) + other),
+        "used-twice": lambda norm, x, other: ops.relu(y := norm(x)) * y + other,
+    }
+    for name, tail in tails.items():
+        for shape in (40, 32), (5, 17, 7):
+            yield case(
+                f"norm-{name}-{shape}",
+                lambda x, other, scale, shift, tail=tail: tail(
+                    partial(batch_norm, scale=scale, shift=shift), x, other
+                ),
+                *(shape, shape, shape[1:2], shape[1:2]),
+            )
+    yield case("norm-shifted-by-its-residual", _shifted_by_own_residual, (300, 32), (32,), (300, 32))
+
+
 def _empty():
     yield case("empty-chain", lambda a, b: ops.exp(a) * b, (0, 3), (3,))
     yield case("empty-sum", lambda x: x.sum(0), (0, 3))
     yield case("empty-max", lambda x: x.max(1), (0, 3))
     yield case("empty-rows", ops.matmul, (0, 3), (3, 4))
     yield case("empty-depth", ops.matmul, (2, 0), (0, 4))
+    yield case("empty-depth-with-bias", lambda a, b, bias: ops.relu(a @ b + bias), (2, 0), (0, 4), (4,))
     yield case("empty-indices", ops.gather, (4, 3), np.zeros(0, int))
     yield case("empty-padded", lambda x: ops.pad(x, [(1, 1), (0, 0)]), (0, 3))
     yield case("empty-batch", lambda x, w: ops.max_pool(ops.conv(x, w), 2), (0, 16, 6, 6), (16, 16, 3, 3))
 
 
-KERNEL_CASES = [*_convolutions(), *_pools_and_norms(), *_products(), *_large_tensors(), *_chains(), *_empty()]
+KERNEL_CASES = [
+    *_convolutions(),
+    *_pools_and_norms(),
+    *_products(),
+    *_large_tensors(),
+    *_chains(),
+    *_normalized_chains(),
+    *_empty(),
+]
 
 
 def random_graph(seed):

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from trivet.engines.native import NativeEngine
-from trivet.errors import TrivetError
-from trivet.graph import Input, Program, Variable, tracing
+from trivet.engines.native import NativeEngine, storage
+from trivet.errors import ResourceError, TrivetError
+from trivet.graph import Input, Program, Variable, ops, tracing
 
 SIZE = 300
 """Large enough that a run is shared between workers."""
@@ -85,3 +85,22 @@ def test_a_forked_child_runs_on_its_own_copy(engine):
     assert process.exitcode == 0
     run(3)
     assert (count.numpy() == 2).all()
+
+
+def test_memory_that_the_system_refuses_is_a_resource_error():
+    with pytest.raises(ResourceError, match=r"the system refused .* TB of memory\. Use a smaller batch"):
+        storage.allocate(1 << 60)
+
+
+@pytest.mark.parametrize(
+    ("shape", "function", "message"),
+    [
+        ((1, 1, 10**7), lambda x: ops.avg_pool(x, 10**6, stride=1), r"window of \(1000000,\) needs .* TB"),
+        ((1, 1, 8), lambda x: ops.max_pool(x, 2, stride=10**30), r"stride must be below 2\^31"),
+        ((2,) * 12, lambda x: x.T, "at most 8 axes at once, not 10. Reshape to fewer"),
+    ],
+)
+def test_sizes_past_the_planner_s_limits_are_refused(engine, shape, function, message):
+    x = Input(shape)
+    with tracing(), pytest.raises(TrivetError, match=message):
+        engine.compile(Program({"x": x}, {"y": function(x)}))

@@ -177,9 +177,10 @@ def test_unusable_inputs_are_refused(engine):
         executable.run({"x": np.full((2, 3), "1")})
 
 
-def test_a_program_too_large_for_memory_is_refused(engine):
-    x = Input((10**6, 1))
-    with pytest.raises(ResourceError, match=r"needs .* TB of memory"):
+@pytest.mark.parametrize("rows", [4 * 10**5, 10**6, 10**10])
+def test_a_program_too_large_for_memory_is_refused(engine, rows):
+    x = Input((rows, 1))
+    with pytest.raises(ResourceError, match=r"needs .* [GT]B of memory"):
         engine.compile(Program({"x": x}, {"y": x @ x.T}))
 
 

@@ -81,7 +81,7 @@ def _backward_pass(kind: Pass, dy: Tensor, x: Tensor, moments: Tensor, **coeffic
             _, _, factor, shift = y.inputs
             coefficients |= {"factor": factor, "shift": shift}
             return _pass(kind, x, relu=True, other=unmasked, center=moments, **coefficients)
-    return _pass(kind, x, other=dy, center=moments, **coefficients)
+    return _pass(kind, x, relu=False, other=dy, center=moments, **coefficients)
 
 
 def sums(op: ops.NormalizeSums, dy: Tensor, x: Tensor, moments: Tensor) -> Tensor:
@@ -112,12 +112,12 @@ def plan_pass(schedule: Schedule, node: Tensor, op: NormalizePass, *inputs: View
     if op.kind.sums:
         return sum_parts(schedule, y, node.shape)
     # With a ragged last vector, the kernel would load what another task is storing.
-    other = given.get("other")
+    other = given.pop("other", None)
     if (
         other
         and channels % WIDEST_VECTOR == 0
         and other.buffer.size == y.size
-        and other.buffer is not given["x"].buffer
+        and all(view.buffer is not other.buffer for view in given.values())
     ):
         call.may_overwrite[y.buffer] = [other]
     return y

@@ -11,7 +11,9 @@ from trivet.engines.native import arena
 from trivet.engines.native.lowering import Lowered
 from trivet.engines.native.schedule import Call
 from trivet.engines.native.views import Buffer, View
+from trivet.errors import ResourceError
 from trivet.graph import Array, Variable
+from trivet.machine import format_bytes
 
 _MAGIC, _VERSION = 0x4E4C5054, 1
 _NO_ADDRESS, _OFFSET_BITS = -1, 40
@@ -58,6 +60,11 @@ def encode(calls: Sequence[Call], locate: Callable[[Buffer], int]) -> Array:
 
 def write_plan(lowered: Lowered) -> Plan:
     offsets, arena_bytes = arena.place(lowered)
+    if arena_bytes >> _OFFSET_BITS:
+        raise ResourceError(
+            f"one step of this model needs {format_bytes(arena_bytes)} of memory, but a plan has at most "
+            f"{format_bytes(1 << _OFFSET_BITS)}. Use a smaller batch size or a smaller model."
+        )
     addresses = {buffer: address(ARENA_SLOT, offset) for buffer, offset in offsets.items()}
     constants = bytearray()
     variables: list[Variable] = []

@@ -47,8 +47,10 @@ def _with_epilogue(node: Tensor, product: Tensor, *bias: Tensor) -> Tensor | Non
     fused = product.op
     if any(operand.size == 0 for operand in product.inputs):
         return None  # a sum of nothing has no kernel call to join
-    if isinstance(fused, ops.MatMul) and depth_parts(*product.inputs[0].shape[-2:], product.shape[-1]) > 1:
-        return None  # the sum is not complete until its parts are added up
+    if isinstance(fused, ops.MatMul):
+        rows, depths = product.inputs[0].shape[-2:]
+        if depth_parts(rows, depths, product.shape[-1]) > 1:
+            return None  # the sum is not complete until its parts are added up
     if isinstance(fused, ops.Conv | ops.MatMul):
         fused = ProductWithEpilogue(fused)
     if not isinstance(fused, ProductWithEpilogue) or fused.relu or product.shape != node.shape:

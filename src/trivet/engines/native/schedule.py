@@ -87,7 +87,10 @@ def axes(loops: Iterable[Loop]) -> list[int]:
     """Loops of (size, stride) as the words of C's `axes`."""
     listed = merged(loops) or [(1, 0)]
     if len(listed) > MAX_AXES:
-        raise ShapeError(f"the native engine rearranges at most {MAX_AXES} axes at once, not {len(listed)}")
+        raise ShapeError(
+            f"the native engine rearranges at most {MAX_AXES} axes at once, not {len(listed)}. "
+            'Reshape to fewer axes, or use engine="reference"'
+        )
     unused = [0] * (MAX_AXES - len(listed))
     return [len(listed), *(size for size, _ in listed), *unused, *(stride for _, stride in listed), *unused]
 

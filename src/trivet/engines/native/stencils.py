@@ -19,10 +19,13 @@ from trivet.engines.native.views import View, channels_last
 from trivet.errors import ShapeError
 from trivet.graph import Array, Shape, Tensor, ops
 from trivet.graph.ops import Window
+from trivet.machine import require_memory
 
 Role = Literal["input", "tap", "output"]
 _STRANDS = 4
 """As in runtime/kernels/stencil.c."""
+_BYTES_PER_LINK = 100
+"""Roughly, in the arrays that a tap table is made from."""
 
 
 class Mode(enum.IntEnum):
@@ -46,6 +49,8 @@ def _tap_table(
     sizes = {"input": image[2:], "tap": window.kernel, "output": window.output(image)}
     if image[1] * max(map(math.prod, sizes.values())) >= 2**31:
         raise ShapeError(f"the native engine pools samples of under 2^31 elements, not of shape {image[1:]}")
+    links = math.prod(sizes["output"][axis] * window.kernel[axis] for axis in axes)
+    require_memory(_BYTES_PER_LINK * links, f"planning a window of {window.kernel}", "Use a smaller window")
     grid = np.indices([sizes[role][axis] for role in ("output", "tap") for axis in axes], sparse=True)
     places = {role: np.zeros(np.broadcast_shapes(*(each.shape for each in grid)), np.int64) for role in sizes}
     exists, scales = np.ones(places["tap"].shape, bool), np.ones(places["tap"].shape, np.float32)

@@ -14,7 +14,9 @@ import numpy as np
 
 from trivet.engines.native.arena import ALIGNMENT, footprint
 from trivet.engines.native.views import Order, dense_strides, outputs_last
+from trivet.errors import ResourceError
 from trivet.graph import Array, Tensor, Variable, ops
+from trivet.machine import format_bytes
 
 _HUGE_PAGE = 2 << 20
 
@@ -35,7 +37,13 @@ def allocate(size: int) -> Array:
     if size < _HUGE_PAGE:
         raw = np.zeros(size + ALIGNMENT, np.uint8)
     else:
-        pages = mmap.mmap(-1, size + ALIGNMENT, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        try:
+            pages = mmap.mmap(-1, size + ALIGNMENT, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except OSError as error:  # such as under `ulimit -v`
+            raise ResourceError(
+                f"the system refused {format_bytes(size)} of memory. "
+                "Use a smaller batch size or a smaller model, or raise this process's memory limit."
+            ) from error
         if hasattr(mmap, "MADV_HUGEPAGE"):
             with contextlib.suppress(OSError):  # only advice, which some kernels are built without
                 pages.madvise(mmap.MADV_HUGEPAGE)

@@ -24,6 +24,8 @@ def per_axis(name: str, sizes: Sizes, rank: int, least: int = 1) -> tuple[int, .
         raise SettingError(
             f"{name} must be a whole number of at least {least}, or {rank} of them; got {sizes}"
         )
+    if any(n >= 2**31 for n in listed):
+        raise SettingError(f"{name} must be below 2^31; got {sizes}")
     return tuple(map(int, listed))
 
 
