@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trivet.errors import FormatError, SettingError
 from trivet.training.checkpoints import newest_checkpoint
-from trivet.training.files import read_container
+from trivet.training.files import read_container, reading
 from trivet.training.folder import RunFolder
 from trivet.training.saving import Model
 
@@ -22,7 +22,11 @@ def load(path: str | PathLike[str], weights: str | PathLike[str] | None = None) 
 
     A run that has not finished gives its newest sound checkpoint. Nothing in a file is run as code.
     """
-    path = Path(path)
+    with reading(Path(path)):
+        return _load(Path(path), weights)
+
+
+def _load(path: Path, weights: str | PathLike[str] | None) -> Model:
     if not path.exists():
         raise FormatError(f"{path} does not exist. Give a model file or a run folder.")
     if path.name.lower().endswith((".caffemodel", ".caffemodel.h5")):

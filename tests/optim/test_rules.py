@@ -162,6 +162,7 @@ def test_the_description_is_json():
         (lambda: optim.SGD(-0.1), "lr must be a finite number of at least 0, got -0.1"),
         (lambda: optim.SGD(float("nan")), "lr must be a finite number"),
         (lambda: optim.Adam({}), r"first argument is its learning rate.*Adam\(0.01\)"),
+        (lambda: optim.SGD({}, lr=0.1), r"first argument is its learning rate.*SGD\(0.01\)"),
         (lambda: optim.Adam(betas=(0.9, 1)), "each of betas must be below 1"),
         (lambda: optim.SGD(clip_norm=0), "clip_norm must be a finite number above 0"),
         (lambda: optim.SGD(per_parameter={"head": 10}), "maps patterns to settings"),

@@ -159,3 +159,8 @@ def test_no_flipped_bit_or_cut_goes_unnoticed(run, tmp_path):
             (tmp_path / "damaged").write_bytes(damaged)
             with pytest.raises(trivet.FormatError, match="damaged"):
                 trivet.load(tmp_path / "damaged")
+
+
+def test_a_path_that_the_system_refuses_is_a_resource_error(tmp_path):
+    with pytest.raises(trivet.ResourceError, match=r"Cannot read .*x: File name too long"):
+        trivet.load(tmp_path / ("x" * 300))

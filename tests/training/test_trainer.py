@@ -114,7 +114,7 @@ def test_any_kind_of_array_gives_the_same_step(engine, disguise):
         (np.zeros((2, 4)), [0, 1, 2], r"labels of shape \(2,\)"),
         (np.zeros((3, 4)), [0, 1, 3], "sample 2 of the batch has label 3, but the valid range is 0 to 2"),
         (np.zeros((2, 4)), [0, -1], "sample 1 of the batch has label -1"),
-        (np.zeros((2, 4)), [0, 2**32], "4294967296 does not fit"),
+        (np.zeros((2, 4)), [0, 2**32], r"4294967296 does not fit a 32-bit integer \(in row 1\)"),
     ],
 )
 def test_a_bad_batch_is_named_and_the_trainer_goes_on(engine, x, y, message):

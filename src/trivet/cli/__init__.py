@@ -29,6 +29,10 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
             except TrivetError as error:
                 raise click.ClickException(str(error)) from error
+            except OSError as error:
+                if error.filename is None:  # such as a closed pipe, which click ends quietly
+                    raise
+                raise click.ClickException(f"Cannot use {error.filename}: {error.strerror}.") from error
             except KeyboardInterrupt:
                 ctx.exit(130)
 

@@ -144,7 +144,8 @@ def convert_into(target: Array, source: Array) -> None:
             with np.errstate(invalid="ignore"):  # NaN is refused just below
                 exact, source = source, source.astype(INT)
             if (changed := source != exact).any():
-                raise ShapeError(f"{exact[changed].flat[0]} does not fit a 32-bit integer")
+                place = f" (in row {np.argwhere(changed)[0, 0]})" if changed.ndim else ""
+                raise ShapeError(f"{exact[changed].flat[0]} does not fit a 32-bit integer{place}")
     target[...] = source
 
 

@@ -46,14 +46,18 @@ class Optimizer:
 
     _decouples_decay: ClassVar[bool] = False
 
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        # Here, since PyTorch's `SGD(model.parameters(), lr=0.1)` would not get as far as `__post_init__`.
+        lr = arguments[0] if arguments else keywords.get("lr", 0)
+        if not (isinstance(lr, Schedule) or np.isscalar(lr)):
+            raise SettingError(
+                f"an optimizer's first argument is its learning rate, a number or a schedule, as in "
+                f"{cls.__name__}(0.01); got a {type(lr).__name__}. The Trainer finds the parameters"
+            )
+        return super().__new__(cls)
+
     def __post_init__(self) -> None:
         if not isinstance(self.lr, Schedule):
-            if not np.isscalar(self.lr):
-                raise SettingError(
-                    f"an optimizer's first argument is its learning rate, a number or a schedule, as in "
-                    f"{type(self).__name__}(0.01); got a {type(self.lr).__name__}. "
-                    "The Trainer finds the parameters"
-                )
             number("lr", self.lr)
         for name in "weight_decay", "l1_decay", "lr_multiplier", "decay_multiplier":
             number(name, getattr(self, name))

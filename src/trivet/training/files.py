@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
@@ -31,10 +32,20 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ResourceError(
-            f"Cannot write {path}: {error.strerror or error}. Earlier files are whole. "
-            "Free some space, or choose a folder that you may write to."
-        ) from error
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        cure = (
+            "Earlier files are whole. Free some space" if is_full else "Choose a place that you may write to"
+        )
+        raise ResourceError(f"Cannot write {path}: {error.strerror or error}. {cure}.") from error
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Likewise, for a file or folder that cannot be read or even looked at."""
+    try:
+        yield
+    except OSError as error:
+        raise ResourceError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -86,8 +97,8 @@ def read_container(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     import safetensors
 
     try:
-        path.open("rb").close()  # safetensors calls every unreadable file missing
-        with safetensors.safe_open(path, "numpy") as file:
+        # Opened first, because safetensors calls every unreadable file missing.
+        with reading(path), path.open("rb"), safetensors.safe_open(path, "numpy") as file:
             if (text := (file.metadata() or {}).get("trivet")) is None:
                 raise FormatError(
                     f"{path} holds tensors but no Trivet model. To use them as weights, build the model and "
@@ -97,8 +108,6 @@ def read_container(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
     except FormatError:
         raise
-    except OSError as error:
-        raise ResourceError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (safetensors.SafetensorError, ValueError, TypeError, RecursionError) as error:
         raise FormatError(
             f"{path} ({path.stat().st_size:,} bytes) is truncated, damaged or not safetensors: {error}."

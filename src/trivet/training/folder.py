@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from trivet.errors import ResourceError, SettingError
-from trivet.training.files import UNFINISHED, write_atomically, writing
+from trivet.training.files import UNFINISHED, reading, write_atomically, writing
 
 
 class RunFolder:
@@ -72,12 +72,23 @@ class RunFolder:
         return [*self.numbered_checkpoints(), *([self.best] if self.best.exists() else [])]
 
     def require_unused(self) -> None:
-        """A run that saved nothing has no claim to its folder."""
+        """A run that saved nothing has no claim to its folder, but another program's files have."""
         if self.model.exists() or self.checkpoints():
             raise SettingError(
                 f"{self.path} already holds a run. Choose another folder, continue the run with --resume "
                 "(resume=True), or replace it with --overwrite (overwrite=True)."
             )
+        taken = [path.name for path in (self.settings, self.metrics, self.report) if path.exists()]
+        if taken and not self._has_own_settings():
+            raise SettingError(
+                f"{self.path} holds {', '.join(taken)}, which no Trivet run wrote. "
+                "Choose another folder, or replace those files with --overwrite (overwrite=True)."
+            )
+
+    def _has_own_settings(self) -> bool:
+        """They are the first file that a run writes."""
+        with reading(self.settings):
+            return self.settings.is_file() and b'"graph_fingerprint"' in self.settings.read_bytes()
 
     def clear(self) -> None:
         """Remove an earlier run's files, and no others."""
