@@ -25,7 +25,7 @@ from networks import (
 Contestant = tuple[Callable[[], float], int]
 
 
-def trivet_trainer(network: Network, threads: int | None):
+def trivet_trainer(network: Network, threads: int | None, **engine: str):
     import trivet
     from trivet import nn, optim
 
@@ -49,17 +49,23 @@ def trivet_trainer(network: Network, threads: int | None):
         return nn.Sequential(*map(block, layers))
 
     optimizer = optim.SGD(LR, momentum=MOMENTUM, weight_decay=WEIGHT_DECAY)
-    return trivet.Trainer(chain(network.layers), nn.CrossEntropy(), optimizer, threads=threads)
+    return trivet.Trainer(chain(network.layers), nn.CrossEntropy(), optimizer, threads=threads, **engine)
 
 
-def trivet_step(network: Network, threads: int) -> Contestant:
-    trainer, (x, y) = trivet_trainer(network, threads), network.data()
+def trivet_step(network: Network, threads: int, **engine: str) -> Contestant:
+    trainer, (x, y) = trivet_trainer(network, threads, **engine), network.data()
     trainer.model.build(x)
     return partial(trainer.step, x, y), sum(weight.size for weight in trainer.model.parameters().values())
 
 
 def torch_step(
-    network: Network, threads: int, *, channels_last: bool = False, compiled: bool = False
+    network: Network,
+    threads: int,
+    *,
+    channels_last: bool = False,
+    compiled: bool = False,
+    mode: str | None = None,
+    device: str = "cpu",
 ) -> Contestant:
     import torch
     from torch import nn
@@ -96,16 +102,18 @@ def torch_step(
             model.to(memory_format=torch.channels_last),
             x.contiguous(memory_format=torch.channels_last),
         )
+    if device != "cpu":
+        model, x, y = model.to(device), x.pin_memory(), y.pin_memory()
     optimizer = torch.optim.SGD(model.parameters(), LR, MOMENTUM, weight_decay=WEIGHT_DECAY, fused=True)
 
     def loss_of(x, y):
         return nn.functional.cross_entropy(model(x), y)
 
-    forward = torch.compile(loss_of) if compiled else loss_of
+    forward = torch.compile(loss_of, mode=mode) if compiled else loss_of
 
     def step():
         optimizer.zero_grad()
-        loss = forward(x, y)
+        loss = forward(x.to(device, non_blocking=True), y.to(device, non_blocking=True))
         loss.backward()
         optimizer.step()
         return loss.item()

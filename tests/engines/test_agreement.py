@@ -1,4 +1,4 @@
-"""The native engine against the reference, forward and backward, on every instruction set."""
+"""The engines against the reference, forward and backward: native on every instruction set, and torch."""
 
 import pytest
 from engine_cases import KERNEL_CASES, RANDOM_GRAPHS
@@ -9,7 +9,7 @@ from trivet.engines.native import NativeEngine
 
 
 @pytest.mark.parametrize("case", [*CASES, *KERNEL_CASES, *RANDOM_GRAPHS], ids=str)
-def test_native_matches_reference(engines, case):
+def test_engines_match_reference(engines, case):
     compare(engines, case)
 
 

@@ -1,20 +1,22 @@
-"""What a Program promises, on both engines."""
+"""What a Program promises, on every engine."""
 
 import numpy as np
 import pytest
 from engine_comparison import assert_close
+from gpus import GPUS, gpu
 
 from trivet.engines import ENGINES, open_engine
 from trivet.errors import ResourceError, SettingError, ShapeError
 from trivet.graph import Input, Program, Variable, gradients, ops, originating, tensor, tracing
 
 
-@pytest.fixture(params=ENGINES)
+@pytest.fixture(params=[*ENGINES, *GPUS])
 def engine(request):
-    opened = open_engine(request.param, threads=2)
-    with tracing():
+    choice = {"name": request.param} if request.param in ENGINES else {"device": "cuda"}
+    with gpu(request.param), tracing():
+        opened = open_engine(**choice, threads=2)
         yield opened
-    opened.close()
+        opened.close()
 
 
 def normal(*shape, seed=0):

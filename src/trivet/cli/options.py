@@ -25,9 +25,11 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 def engine_options(command: Command) -> Command:
     engine = click.option(
-        "--engine", default="native", metavar="E", help="native (the default) or reference."
+        "--engine", metavar="E", help="native, torch or reference. By default native, or torch on a GPU."
     )
-    device = click.option("--device", default="cpu", metavar="D", show_default=True, help="Where to run.")
+    device = click.option(
+        "--device", default="cpu", metavar="D", show_default=True, help="cpu, cuda or cuda:N."
+    )
     threads = click.option("--threads", type=COUNT, metavar="N", help="[default: every usable core]")
     return engine(device(threads(command)))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
@@ -253,12 +253,24 @@ class Constant(Known):
     """Values that never change."""
 
 
+class Borrower(Protocol):
+    """Keeps a variable's values somewhere else, such as on a GPU."""
+
+    def give_back(self, array: Array) -> None:
+        """Bring the variable's `array` up to date."""
+
+
 class Variable(Known):
     """Values that a program may update: a weight, a running statistic or an optimizer's state.
 
     An engine may replace `value` once, by an equal array in the memory order it prefers, and then works on
     that array in place. So read through `numpy` and write through `assign`.
     """
+
+    borrower: Borrower | None = None
+    """Who has the current values, until `value` is next used."""
+    ever_lent: ClassVar[bool] = False
+    """Whether any variable has been. Until then, an engine that holds their arrays need not `recall` them."""
 
     def __init__(
         self, value: Any, *, dtype: Any = None, trainable: bool = False, like: Variable | None = None
@@ -273,6 +285,29 @@ class Variable(Known):
         """Whether training must leave it alone."""
         self.like = like
         """The weight that this state accompanies element by element; engines lay both out alike."""
+
+    @property
+    def value(self) -> Array:
+        self.recall()
+        return self._value
+
+    @value.setter
+    def value(self, array: Array) -> None:
+        self.recall()
+        self._value = array
+
+    def lend(self, borrower: Borrower) -> None:
+        self.borrower, Variable.ever_lent = borrower, True
+
+    def recall(self) -> None:
+        if self.borrower is not None:
+            self.borrower.give_back(self._value)
+            self.borrower = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the current values, and no borrower."""
+        self.recall()
+        return vars(self)
 
     def assign(self, value: Any) -> None:
         array = np.asarray(value)

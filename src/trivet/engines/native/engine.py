@@ -142,6 +142,9 @@ class NativeExecutable(Executable):
         with engine._lock:
             machine = engine._machine or engine._running_machine()
             bound = self._bound or self._bind()
+            if Variable.ever_lent:
+                for variable in self._plan.variables:
+                    variable.recall()
             for name, placeholder, target in bound.inputs:
                 array = np.asarray(inputs[name])
                 check_fed_shape(placeholder, array)

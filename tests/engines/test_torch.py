@@ -1,0 +1,152 @@
+"""What is particular to the torch engine. Its results are checked with the other engines'."""
+
+import copy
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from engine_comparison import assert_close, compare
+from gpus import GPUS, Recording, gpu, pretended_gpu
+from op_cases import CASES
+
+import trivet
+from trivet import nn, optim
+from trivet.engines import open_engine
+from trivet.errors import ResourceError, SettingError
+from trivet.graph import Input, Program, Variable, apply, ops, tracing
+
+RANDOM = np.random.default_rng(0)
+X, Y = RANDOM.standard_normal((6, 3, 9, 9), np.float32), RANDOM.integers(4, size=6)
+
+
+def trainer(**engine):
+    model = nn.Sequential(
+        *(nn.Conv2d(5, kernel_size=3), nn.ReLU(), nn.MaxPool2d(3, stride=2, ceil_mode=True)),
+        *(nn.Conv2d(7, kernel_size=3, padding=1, bias=False), nn.BatchNorm(), nn.ReLU(), nn.AvgPool2d(2)),
+        *(nn.Flatten(), nn.Dropout(0.3), nn.Linear(4)),
+    )
+    optimizer = optim.SGD(0.05, momentum=0.9, weight_decay=1e-3)
+    return trivet.Trainer(model, nn.CrossEntropy(), optimizer, threads=1, **engine)
+
+
+def fitted(subject, steps, **options):
+    subject.fit([(X, Y), (X[:4], Y[:4])], steps=steps, progress=False, report=False, **options)
+    return subject.model
+
+
+def assert_same_weights(actual, expected):
+    for name, weight in expected.weights().items():
+        assert_close(actual.weights()[name], weight, name)
+
+
+@pytest.fixture(params=GPUS)
+def cuda(request):
+    with gpu(request.param):
+        yield "cuda"
+
+
+def test_a_step_reaches_the_fused_kernels():
+    subject = trainer(engine="torch")
+    subject.step(X, Y)
+    with Recording() as recording, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("gpus._ON_THE_HOST", ())
+        subject.step(X, Y)
+    counts = Counter(function.overloadpacket.__name__ for function, *_ in recording.calls)
+    once = ["native_batch_norm", "max_pool2d_with_indices", "avg_pool2d"]
+    expected = dict.fromkeys([*once, *(f"{name}_backward" for name in once), "addmm"], 1)
+    expected |= {"convolution": 2, "convolution_backward": 2, "threshold_backward": 2, "constant_pad_nd": 0}
+    assert {name: counts[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize("key", [(0, 0), (7, 123456), (2**31 - 1, 2**31 - 1)])
+def test_random_values_equal_the_references_bit_for_bit(engines, key):
+    op, given = ops.RandomUniform((37, 301), stream=5), Input((2,), int)
+    for engine in engines:
+        found = engine.compile(Program({"key": given}, {"u": apply(op, given)})).run({"key": np.array(key)})
+        assert found["u"].tobytes() == op.reference(np.array(key)).tobytes()
+
+
+def test_every_op_can_be_recorded_and_replayed():
+    with pretended_gpu():
+        for case in CASES:
+            compare([open_engine(device="cuda", threads=1)], case)
+
+
+def test_training_on_cuda_matches_the_reference(cuda):
+    with trainer(device=cuda) as subject:
+        assert subject.hardware.engine == "torch"
+        assert_same_weights(fitted(subject, 5), fitted(trainer(engine="reference"), 5))
+
+
+@pytest.mark.parametrize("first", ["native", "torch", "reference", "cuda"])
+def test_a_checkpoint_resumes_on_every_other_engine(cuda, first, tmp_path):
+    order = ["native", "torch", "reference", "cuda"] * 2
+    for leg, name in enumerate(order[order.index(first) :][:4], 1):
+        with trainer(**{"device" if name == cuda else "engine": name}) as subject:
+            model = fitted(subject, 2 * leg, out=tmp_path, resume=True)
+    assert_same_weights(model, fitted(trainer(engine="reference"), 8))
+
+
+def counter(engine, count):
+    with tracing():
+        executable = engine.compile(Program({}, {}, {count: count + 1}))
+    return lambda: executable.run({})
+
+
+def test_cuda_weights_stay_on_the_device_until_someone_looks(cuda):
+    count, engine = Variable(np.zeros((2, 3, 2, 2))), open_engine(device=cuda)
+    array, add = count.value, counter(engine, count)
+    add(), add()
+    assert (array == 0).all()
+    assert (copy.deepcopy(count).numpy() == 2).all()
+    add()
+    count.value[...] *= 10
+    add()
+    engine.close()
+    assert (array == 31).all()
+    with pytest.raises(SettingError, match="closed"):
+        add()
+
+
+def test_engines_take_turns_on_one_variable(cuda):
+    """The native engine comes last, and moves the array from under the others."""
+    count, adders = Variable(np.zeros((2, 3, 2, 2))), []
+    for settings in {"name": "torch"}, {"device": cuda}, {"device": cuda}, {"name": "native"}:
+        adders.append(counter(open_engine(**settings, threads=1), count))
+        for add in adders:
+            add()
+    assert (count.numpy() == 1 + 2 + 3 + 4).all()
+
+
+def test_running_out_of_gpu_memory_names_the_batch_size(monkeypatch):
+    def exhausted(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("torch.convolution", exhausted)
+    with pretended_gpu(), pytest.raises(ResourceError, match="out of memory at a batch size of 6"):
+        trainer(device="cuda").step(X, Y)
+
+
+@pytest.mark.parametrize(
+    ("is_built", "gpus", "message"),
+    [(False, 0, "a build of PyTorch with CUDA"), (True, 0, "NVIDIA's driver"), (True, 1, "has 1 GPU")],
+)
+def test_a_missing_gpu_is_an_error(monkeypatch, is_built, gpus, message):
+    monkeypatch.setattr("torch.backends.cuda.is_built", lambda: is_built)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: gpus > 0)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
+    with pytest.raises(ResourceError, match=message):
+        trainer(device="cuda:1")
+
+
+def test_missing_pytorch_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(ResourceError, match=r"'cuda' needs PyTorch.*trivet\[torch\]"):
+        trainer(device="cuda")
+
+
+def test_only_the_torch_engine_takes_a_gpu():
+    with pytest.raises(SettingError, match="native engine runs only on 'cpu'"):
+        trainer(engine="native", device="cuda")
