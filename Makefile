@@ -3,13 +3,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml $(shell find runtime -type f)
 
-.PHONY: demo test lint test-c benchmark clean
+.PHONY: demo test test-cuda lint test-c benchmark clean
 
 demo: .venv/plot.installed
 	$(BIN)/trivet train
 
 test: .venv/test.installed
 	$(BIN)/pytest
+
+# Without a GPU, the CUDA tests are skipped with their reason, and the benchmark says what is missing.
+test-cuda: .venv/test.installed
+	$(BIN)/pytest -rs tests/engines tests/training/test_parallel.py
+	$(BIN)/python benchmarks/torch_engine.py --device cuda
 
 lint: .venv/test.installed .venv/lint.installed
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import math
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -21,7 +22,8 @@ from trivet.loading import load, load_trained
 from trivet.machine import require_memory
 from trivet.settings import number, one_of
 from trivet.training import Accuracy, Listener, Model, Profile, Run, TensorBoard, Trainer
-from trivet.training.files import write_atomically, writing
+from trivet.training.files import reading, write_atomically, writing
+from trivet.training.team import current_team
 
 RUNS = Path("runs")
 RECIPE_FILE = "recipe.json"
@@ -84,8 +86,9 @@ class Recipe:
     def of_run(folder: Path) -> Recipe | None:
         path = folder / RECIPE_FILE
         try:
-            return Recipe(**json.loads(path.read_bytes())) if path.exists() else None
-        except (OSError, ValueError, TypeError) as error:
+            with reading(path):
+                return Recipe(**json.loads(path.read_bytes())) if path.exists() else None
+        except (ValueError, TypeError) as error:
             raise FormatError(
                 f"Cannot use {path}: {error}. Delete it, and give the settings again."
             ) from error
@@ -103,6 +106,8 @@ class Recipe:
 @dataclass(frozen=True)
 class Training(Listener):
     """A recipe, ready to run. As a listener it writes the recipe down once the run has claimed its folder."""
+
+    leader_only = True
 
     recipe: Recipe
     model: nn.Block
@@ -136,14 +141,20 @@ class Training(Listener):
             threads=threads,
             seed=recipe.seed,
         ) as trainer:
-            return trainer.fit(
-                self.batches,
-                recipe.epochs,
-                validate=self.validation,
-                out=out or _new_folder(_ready_made(recipe.model) or "fine-tuned"),
-                checkpoint_every=recipe.checkpoint_every,
-                **options,
-            )
+            team = current_team()
+            folder = out or team.on_leader(lambda: _new_folder(_ready_made(recipe.model) or "fine-tuned"))
+            try:
+                return trainer.fit(
+                    self.batches,
+                    recipe.epochs,
+                    validate=self.validation,
+                    out=folder,
+                    checkpoint_every=recipe.checkpoint_every,
+                    **options,
+                )
+            finally:
+                if not out and team.is_leader and not (folder / RECIPE_FILE).exists():  # it never started
+                    shutil.rmtree(folder, ignore_errors=True)
 
     def on_start(self, run: Run) -> None:
         assert run.folder is not None

@@ -157,7 +157,8 @@ def test_mistakes(net, make):
         net.forward(end="Relu")
     with pytest.raises(SettingError, match=r"Write Net\(prototxt, caffe.TEST\)"):
         caffe.Net("net.prototxt")
-    with pytest.raises(ResourceError, match="no GPU"):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ResourceError, match=r"device 'cuda.*' needs"):
+        patch.setattr("torch.cuda.is_available", lambda: False)
         caffe.set_mode_gpu()
     with pytest.raises(DataError, match="sample 2 of the batch has label 5"):
         make(*BODY, *LOSS).forward(x=X, t=[0, 1, 5, 0])

@@ -104,10 +104,14 @@ def test_signals(trivet, monkeypatch, number, flags, snapshots, ending):
     assert signal.getsignal(number) == handler
 
 
-def test_there_is_no_gpu(trivet):
-    assert "no GPU engine" in trivet("caffe", "device_query")
+def test_a_gpu_that_is_not_there(trivet, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr("trivet.caffe.mode._gpu", "cuda")
+    assert "such as 0 or 0,1" in trivet("caffe", "device_query", "-gpu", "0,0", status=1)
+    assert "nets run on the CPU" in trivet("caffe", "device_query")
     for line in ["device_query"], ["train", "-solver", write_solver()]:
-        assert "GPU" in trivet("caffe", *line, "-gpu", 0, status=1)
+        for gpus in "0", "0,1", "all":
+            assert "Install" in trivet("caffe", *line, "-gpu", gpus, status=1)
 
 
 def test_misuse(trivet):

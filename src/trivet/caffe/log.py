@@ -17,6 +17,8 @@ class _Glog(logging.Handler):
         least = os.environ.get("GLOG_minloglevel", "")  # noqa: SIM112 (glog's spelling)
         if least.isdecimal() and record.levelno < logging.INFO + 10 * int(least):
             return
+        if os.environ.get("RANK", "0") != "0":  # under torchrun, only rank 0 logs
+            return
         when = f"{record.levelname[0]}{datetime.fromtimestamp(record.created):%m%d %H:%M:%S.%f}"
         line = f"{when} {record.process:5} {record.filename}:{record.lineno}] {record.getMessage()}"
         print(line, file=sys.stderr, flush=True)

@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
-from trivet.errors import ResourceError
+from trivet.engines import open_engine
 from trivet.settings import whole
 
-engine = "native"
+engine: str | None = None
+device = "cpu"
 seed: int | None = None
+_gpu = "cuda"
 
 
 def set_mode_cpu() -> None:
-    """Trivet's engines run on the CPU already."""
+    """For the nets and solvers made from now on."""
+    global device
+    device = "cpu"
 
 
 def set_mode_gpu() -> None:
-    raise ResourceError("There is no GPU that Trivet can use. Call caffe.set_mode_cpu() instead.")
+    """For the nets and solvers made from now on. Without a usable GPU this is an error."""
+    global device
+    open_engine(device=_gpu).close()
+    device = _gpu
 
 
-def set_device(device: int) -> None:
-    """Names the GPU for `set_mode_gpu`; on the CPU it changes nothing."""
-    whole("device", device, 0)
+def set_device(number: int) -> None:
+    """Names the GPU for `set_mode_gpu`, before or after that call; on the CPU it changes nothing."""
+    global _gpu
+    _gpu = f"cuda:{whole('device', number, 0)}"
+    if device != "cpu":
+        set_mode_gpu()
 
 
 def set_random_seed(value: int) -> None:

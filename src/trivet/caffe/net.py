@@ -51,7 +51,7 @@ class Net:
             raise SettingError("Write Net(prototxt, caffe.TEST), or Net(prototxt, caffemodel, caffe.TEST).")
         network, seed = Network(read_net(network_file), net_state(given[0], stages, level)), mode.seed or 0
         feeds = {each.name: open_feed(each, seed) for each in network.sources if each.type != "Input"}
-        self._start(network, feeds, open_engine(engine or mode.engine), seed)
+        self._start(network, feeds, open_engine(engine or mode.engine, device=mode.device), seed)
         if weights is not None:
             self.copy_from(weights)
 

@@ -61,9 +61,11 @@ def _split(_: Any, __: Any, text: str) -> list[str]:
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
-def _refuse_gpu(_: Any, __: Any, devices: str | None) -> None:
+def _use_gpus(context: click.Context, _: Any, devices: str | None) -> None:
     if devices:
-        raise click.ClickException("Trivet has no GPU engine yet. Leave out -gpu to run on the CPU.")
+        from trivet.caffe.tools.gpus import use_gpus
+
+        use_gpus(devices, together=context.command.name == "train")
 
 
 def _require_lmdb(_: Any, __: Any, backend: str) -> None:
@@ -72,7 +74,11 @@ def _require_lmdb(_: Any, __: Any, backend: str) -> None:
 
 
 _gpu = click.option(
-    "--gpu", metavar="IDS", callback=_refuse_gpu, expose_value=False, help="Not available yet."
+    "--gpu",
+    metavar="IDS",
+    callback=_use_gpus,
+    expose_value=False,
+    help="Such as 0; to train, also 0,1 or all.",
 )
 _backend = click.option(
     "--backend", default="lmdb", callback=_require_lmdb, expose_value=False, help="Only lmdb."
@@ -96,7 +102,7 @@ def _net_options(command: Command) -> Command:
         click.option("--level", type=int, metavar="N", help="The net's level."),
         _phase,
         _gpu,
-        click.option("--engine", default="native", metavar="E", help="native (the default) or reference."),
+        click.option("--engine", metavar="E", help="native, torch or reference. With -gpu, torch."),
         click.option("--threads", type=COUNT, metavar="N", help="[default: every usable core]"),
     )
     for option in reversed(options):

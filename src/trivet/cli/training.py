@@ -62,16 +62,18 @@ def train(out: Path | None, threads: int | None, resume: bool, overwrite: bool, 
     from trivet import recipes
     from trivet.training import Listener, Run
     from trivet.training.folder import RunFolder
+    from trivet.training.team import current_team
 
     source = click.get_current_context().get_parameter_source
     given = {name: value for name, value in settings.items() if source(name) is not ParameterSource.DEFAULT}
-    earlier = None
+    earlier, team = None, current_team()
     if resume:
-        out = out or recipes.latest_run()
-        earlier = recipes.Recipe.of_run(out)
+        out = folder = out or team.on_leader(recipes.latest_run)
+        earlier = team.on_leader(lambda: recipes.Recipe.of_run(folder))
     training = recipes.prepare(replace(earlier or recipes.Recipe(), **given))
 
     class Introduction(Listener):
+        leader_only = True
         folder: Path | None = None
 
         def on_start(self, run: Run) -> None:
@@ -89,7 +91,8 @@ def train(out: Path | None, threads: int | None, resume: bool, overwrite: bool, 
         raise
     if run.folder and (report := RunFolder(run.folder).report).exists():
         click.echo(f"Report: {report.resolve().as_uri()}")
-    _suggest(training.recipe, run.folder, run.epoch)
+    if team.is_leader:
+        _suggest(training.recipe, run.folder, run.epoch)
 
 
 def _command(*arguments: object) -> str:

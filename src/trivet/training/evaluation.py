@@ -17,6 +17,7 @@ from trivet.training.batches import Data, Feed, as_array, count_samples, leaves,
 from trivet.training.metrics import Metric
 from trivet.training.objective import Objective, Tally
 from trivet.training.programs import Inference
+from trivet.training.team import current_team
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,18 +47,25 @@ def finite_feed(data: Data, seed: int, what: str) -> Feed:
 
 
 def evaluate(inference: Inference, feed: Feed, between_batches: Callable[[], None] = lambda: None) -> Tally:
-    """One pass, always over the feed's epoch 0, so that results can be compared."""
-    tally = None
+    """One pass, always over the feed's epoch 0, so that results can be compared. Ranks take turns at it."""
+    team, tally, fault = current_team(), None, None
     with closing(feed.batches(0, 0)) as batches:
         for number, (x, y) in enumerate(batches):
-            try:
-                compiled, totals = inference.measure(x, y)
-            except IndexRangeError as error:
-                raise feed.blame(error, 0, number) from None
-            tally = tally or Tally(compiled.figures)
-            tally.add(totals, compiled.samples)
-            between_batches()
+            tally = tally or Tally(inference.prepare(x, y))
+            if number % team.size == team.rank:
+                try:
+                    compiled, totals = inference.measure(x, y)
+                    tally.add(totals, compiled.samples)
+                except IndexRangeError as error:
+                    fault = feed.blame(error, 0, number)
+            if (number + 1) % team.size == 0:
+                if team.any(fault is not None):
+                    break
+                between_batches()
+    team.raise_first(fault)
     assert tally is not None  # a feed refuses to be empty
+    if team.size > 1:
+        tally.restore(team.sum(tally.state()))
     return tally
 
 

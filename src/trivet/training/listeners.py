@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from trivet.settings import number, whole
 from trivet.training.run import Run
@@ -12,6 +12,9 @@ from trivet.training.run import Run
 
 class Listener:
     """Override the hooks you need. Each may read `run`, use `run.trainer`, or call `run.stop`."""
+
+    leader_only: ClassVar[bool] = False
+    """Whether only rank 0 has it when several processes train together: for those that print or write."""
 
     def on_start(self, run: Run) -> None:
         """The model is built, and a resumed run is restored."""
@@ -85,6 +88,8 @@ class StopOnDivergence(Listener):
 
 class Timings(Listener):
     """At the end, prints the median and 90th percentile of the times for data, a step and an epoch."""
+
+    leader_only = True
 
     def on_end(self, run: Run) -> None:
         for part, (p50, p90) in run.timings().items():

@@ -14,7 +14,7 @@ import numpy as np
 from trivet.errors import DivergenceError, SettingError
 from trivet.graph.ops import IndexRangeError
 from trivet.training.batches import Feed
-from trivet.training.checkpoints import Checkpointer, newest_checkpoint
+from trivet.training.checkpoints import Checkpoint, Checkpointer, newest_checkpoint
 from trivet.training.evaluation import evaluate
 from trivet.training.folder import RunFolder
 from trivet.training.listeners import Listener
@@ -24,6 +24,7 @@ from trivet.training.saving import Snapshot
 from trivet.training.settings import FitOptions
 from trivet.training.signals import HeldSignals
 from trivet.training.stepper import Stepper
+from trivet.training.team import current_team
 
 _log = logging.getLogger("trivet")
 
@@ -45,7 +46,8 @@ class Loop:
     ) -> None:
         self._run, self._options, self._stepper = run, options, stepper
         self._feed, self._validation, self._listeners = feed, validation, listeners
-        self._folder = saving[0] if saving else None
+        self._team = current_team()
+        self._folder = saving[0] if saving and self._team.is_leader else None  # other ranks only restore
         self._model = saving[1] if saving else None
         self._checkpointer = Checkpointer(*saving, run, stepper, listeners) if saving else None
         self._on_step = [each.on_step for each in listeners if type(each).on_step is not Listener.on_step]
@@ -71,18 +73,26 @@ class Loop:
                 return
             self._finish()
 
+    def _starting_point(self) -> Checkpoint | None:
+        folder, resume = self._folder, self._options.resume
+        assert folder is not None
+        if resume and (checkpoint := newest_checkpoint(folder)):
+            return checkpoint
+        if resume and folder.model.exists():
+            raise SettingError(
+                f"{folder.path} has no checkpoints to resume from. To train its model further, "
+                "load it and start a new run in another folder."
+            )
+        if resume:
+            folder.require_unused()
+        folder.clear()
+        return None
+
     def _begin(self) -> None:
         run, options, folder = self._run, self._options, self._folder
-        if folder and self._checkpointer:
-            if checkpoint := newest_checkpoint(folder) if options.resume else None:
-                self._checkpointer.restore(checkpoint)
-            elif options.resume and folder.model.exists():
-                raise SettingError(
-                    f"{folder.path} has no checkpoints to resume from. To train its model further, "
-                    "load it and start a new run in another folder."
-                )
-            else:
-                folder.clear()
+        if self._checkpointer and (checkpoint := self._team.on_leader(self._starting_point)):
+            self._checkpointer.restore(checkpoint)
+        if folder:
             folder.begin(run.settings, run.history)
         if options.steps:
             run.last_step = run.first_step + options.steps
@@ -109,7 +119,8 @@ class Loop:
 
     def _is_over(self) -> bool:
         run = self._run
-        if run.stop_reason is not None:
+        if self._team.any(run.stop_reason is not None):
+            run.stop_reason = next(each for each in self._team.gather(run.stop_reason) if each is not None)
             return True
         if run.last_epoch is not None:
             return run.position.epoch >= run.last_epoch
@@ -158,7 +169,7 @@ class Loop:
         self._heed_signals()
 
     def _heed_signals(self) -> None:
-        if self._signals.caught:
+        if self._team.any(bool(self._signals.caught)):
             raise _Interrupted
 
     def _record(self) -> None:
@@ -181,7 +192,7 @@ class Loop:
         for listener in self._listeners:
             listener.on_results(run, run.history[-1])
         # The best is written first: if the power fails between the two, the resumed run writes both again.
-        if self._checkpointer and run.best(self._options.keep_best) == len(run.history) - 1:
+        if self._folder and self._checkpointer and run.best(self._options.keep_best) == len(run.history) - 1:
             self._checkpointer.write_best()
         if not self._options.checkpoint_every:
             self._checkpoint()
@@ -189,7 +200,7 @@ class Loop:
     def _checkpoint(self) -> None:
         run = self._run
         moment = run.step, run.position.epoch, len(run.history)
-        if self._checkpointer and moment != self._saved:
+        if self._folder and self._checkpointer and moment != self._saved:
             self._require_finite_weights()
             self._checkpointer.write_latest(self._options.keep_last)
             self._saved = moment

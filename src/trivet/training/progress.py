@@ -21,12 +21,16 @@ BOOKKEEPING = ("epoch", "step", "lr", "images_per_s")
 class Progress(Listener):
     """Names the hardware, then shows the loss, metrics and speed. `fit` adds one unless `progress=False`."""
 
+    leader_only = True
+
     def __init__(self) -> None:
         self._bar: Bar | None = None
         self._interval = self._due = 0.0
+        self._first_step = 0
 
     def on_start(self, run: Run) -> None:
         self._say(f"Training with the {run.hardware}")
+        self._first_step = run.step
         if run.resumed_from:
             self._say(f"Resuming after step {run.step:,}, from {run.resumed_from}")
         self._bar = _open_bar() if sys.stdout.isatty() else None
@@ -64,6 +68,9 @@ class Progress(Listener):
         self.close()
         if run.stop_reason:
             self._say(f"Stopped early: {run.stop_reason}")
+        elif run.step == self._first_step:
+            length = "steps" if run.last_epoch is None else "epochs"
+            self._say(f"Nothing was left to train. To extend the run, ask for more {length} in all.")
         if run.folder:
             self._say(f"Saved to {run.folder}")
 

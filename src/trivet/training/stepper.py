@@ -35,6 +35,7 @@ class Stepper:
     ) -> None:
         self.objective, self.optimizer, self.seed, self.accumulate = objective, optimizer, seed, accumulate
         self._engine = engine
+        self._is_joined = accumulate == 1  # whether one program takes a batch and makes the update
         self.steps = 0
         """Updates made."""
         self.batches = 0
@@ -68,14 +69,17 @@ class Stepper:
         totals = executable.run(arrays | self._feeds)["totals"]
         if not math.isfinite(totals[0]):
             raise self._divergence(float(totals[0]), arrays)
+        self._count_batch()
+        return totals
+
+    def _count_batch(self) -> None:
         self.batches += 1
-        if self.accumulate == 1:
+        if self._is_joined:
             self.steps += 1
         else:
             self.pending += 1
             if self.pending == self.accumulate:
                 self.apply_pending()
-        return totals
 
     def apply_pending(self) -> None:
         """Make an update from the batches accumulated so far, however few."""
@@ -92,7 +96,7 @@ class Stepper:
         """Time each kernel call of a whole step, `repeats` times. Training is left where it was."""
         arrays = named_arrays(x, y)
         executables = [self._find(x, y, arrays).executable]
-        if self.accumulate > 1:
+        if not self._is_joined:
             executables.append(self._compile_apply())
         changing = [*self._variables, *self.state.values(), *self._sums.values(), self._summed_weight]
         before = [variable.numpy() for variable in changing]
@@ -107,10 +111,14 @@ class Stepper:
 
     def restore(self, steps: int, batches: int, state: Mapping[str, Array]) -> None:
         """Go back to a moment between updates. State that did not exist then starts afresh."""
-        self.steps, self.batches, self.pending = steps, batches, 0
+        self.steps, self.batches = steps, batches
         for name, fresh in self.optimizer.start(self.objective.model.parameters()).items():
             if name in state or name in self.state:
                 self.state.setdefault(name, fresh).assign(state.get(name, fresh.value))
+        self._clear_sums()
+
+    def _clear_sums(self) -> None:
+        self.pending = 0
         for variable in *self._sums.values(), self._summed_weight:
             variable.assign(np.zeros(variable.shape, FLOAT))
 
@@ -171,9 +179,7 @@ class Stepper:
                 raise SettingError(
                     "There is nothing to train: the loss depends on no parameter that is not frozen."
                 )
-            updates = (
-                self._updates(grads) if self.accumulate == 1 else self._additions(grads, measured.weight)
-            )
+            updates = self._updates(grads) if self._is_joined else self._additions(grads, measured.weight)
         inputs, outputs = batch.by_name | self._inputs, {"totals": measured.totals}
         return program_of(inputs, outputs, trace.updates | updates, measured.loss), measured, batch.samples
 

@@ -20,6 +20,8 @@ class TensorBoard(Listener):
     `folder` defaults to tensorboard/ in the run folder.
     """
 
+    leader_only = True
+
     def __init__(self, folder: str | PathLike[str] | None = None, *, every: int = 50) -> None:
         try:
             from tensorboardX import SummaryWriter

@@ -26,6 +26,7 @@ from trivet.training.listeners import Listener
 from trivet.training.loop import Loop
 from trivet.training.metrics import Metric
 from trivet.training.objective import LossFunction, Objective, Tally, require_instance
+from trivet.training.parallel import ParallelStepper
 from trivet.training.profile import Profile
 from trivet.training.programs import Inference
 from trivet.training.progress import Progress
@@ -34,6 +35,7 @@ from trivet.training.run import Position, Run
 from trivet.training.saving import Snapshot, snapshot
 from trivet.training.settings import FitOptions, describe_object
 from trivet.training.stepper import Stepper
+from trivet.training.team import current_team
 
 _SEEDS = 2**31
 
@@ -53,7 +55,7 @@ class Trainer:
         *,
         metrics: Sequence[Metric] = (),
         listeners: Sequence[Listener] = (),
-        engine: str = "native",
+        engine: str | None = None,
         device: str = "cpu",
         threads: int | None = None,
         seed: int = 0,
@@ -70,13 +72,15 @@ class Trainer:
         self._seed, accumulate = whole("seed", seed, 0), whole("accumulate", accumulate)
         if seed >= _SEEDS:
             raise SettingError(f"seed must be below {_SEEDS:,}, got {seed:,}.")
-        threads = None if threads is None else whole("threads", threads)
+        self._team = team = current_team()
+        threads = team.threads() if threads is None else whole("threads", threads)
         self._engine = open_engine(engine, device=device, threads=threads)
         self._inference = Inference(self._objective, self._engine, self._seed)
         self._own_inferences: WeakKeyDictionary[Validation, Inference] = WeakKeyDictionary()
         self._stepper: Stepper | None = None
         if optimizer is not None:
-            self._stepper = Stepper(self._objective, optimizer, self._engine, self._seed, accumulate)
+            parts = self._objective, optimizer, self._engine, self._seed, accumulate
+            self._stepper = Stepper(*parts) if team.size == 1 else ParallelStepper(*parts, team)
         self._position = Position()
         self._fitted: Feed | None = None  # the latest training data
         self._labelling: dict[str, Any] = {}  # its class names and preprocessing
@@ -89,6 +93,11 @@ class Trainer:
     @property
     def hardware(self) -> Hardware:
         return self._engine.hardware
+
+    @property
+    def rank(self) -> int:
+        """This process's number among those that torchrun started, or 0. Rank 0 alone logs and saves."""
+        return self._team.rank
 
     @property
     def steps(self) -> int:
@@ -125,6 +134,7 @@ class Trainer:
         the folder also gets report.html, unless `report` is false.
         """
         stepper, path = self._training(), None if out is None else Path(out)
+        feed = Feed(data, self._seed, "training data")  # first, so that fit(x, y) is told about arrays
         options = FitOptions(
             epochs,
             steps,
@@ -138,7 +148,6 @@ class Trainer:
             overwrite,
         )
         validation = _named_sets(validate)
-        feed = Feed(data, self._seed, "training data")
         if feed.is_endless and options.epochs:
             raise SettingError(
                 "The training data repeats for ever, so an epoch never ends. Give steps instead."
@@ -149,15 +158,17 @@ class Trainer:
 
         with ExitStack() as stack:
             stack.enter_context(closing(feed))
-            folder = None if path is None else stack.enter_context(RunFolder(path))
-            if folder and not (resume or overwrite):
-                folder.require_unused()
+            folder, team = None if path is None else RunFolder(path), self._team
+            team.on_leader(lambda: _claim(folder, stack, may_be_used=resume or overwrite))
             evaluators = {name: self._evaluator(name, each, stack) for name, each in validation.items()}
             run = self._new_run(data, feed, validation, evaluators, options)
             saving = None if folder is None else (folder, self._snapshot())
-            run.settings = self._settings(options, feed, evaluators, saving[1] if saving else None)
+            model = saving[1] if saving else self._snapshot() if team.size > 1 else None
+            run.settings = self._settings(options, feed, evaluators, model)
+            team.require_alike({name: each for name, each in run.settings.items() if name != "hardware"})
             if saving and report:
                 listeners = (*listeners, Report(saving[0].report, saving[1]))
+            listeners = tuple(each for each in listeners if team.is_leader or not each.leader_only)
             Loop(run, options, stepper, feed, evaluators, listeners, saving).execute()
         return run
 
@@ -183,7 +194,8 @@ class Trainer:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model for `trivet.load`, with the class names and preprocessing of the latest `fit`."""
-        self._snapshot().save(Path(path))
+        if self._team.is_leader:
+            self._snapshot().save(Path(path))
 
     def optimizer_state(self) -> dict[str, Array]:
         """A copy of the optimizer's arrays, by names such as "head.bias.velocity"."""
@@ -264,7 +276,7 @@ class Trainer:
         return Run(
             trainer=self,
             hardware=self.hardware,
-            folder=options.out,
+            folder=options.out if self._team.is_leader else None,
             data=data,
             validation=validation,
             tally=Tally(figures),
@@ -298,6 +310,7 @@ class Trainer:
             "optimizer": stepper.optimizer.describe(),
             "optimizer_rule": type(stepper.optimizer).__name__,
             "frozen": [name for name, variable in self.model.variables().items() if variable.frozen],
+            "ranks": self._team.size,
             "hardware": vars(self.hardware),
         }
         if model is not None:
@@ -305,6 +318,13 @@ class Trainer:
             settings["validation"] = {name: held_out.describe() for name, (_, held_out) in evaluators.items()}
             settings["model"] = model.describe()
         return dict(json.loads(json.dumps(settings)))  # as a checkpoint will give them back
+
+
+def _claim(folder: RunFolder | None, stack: ExitStack, *, may_be_used: bool) -> None:
+    if folder:
+        stack.enter_context(folder)
+        if not may_be_used:
+            folder.require_unused()
 
 
 def _named_sets(validate: Any) -> dict[str, Validation]:

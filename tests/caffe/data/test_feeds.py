@@ -43,7 +43,7 @@ def write_hdf5(*counts):
     Path("list.txt").write_text("".join(f"{number}.h5\r\n\r\n" for number in range(len(counts))))
 
 
-@pytest.mark.parametrize("engine", ["reference", "native"])
+@pytest.mark.parametrize("engine", ["reference", "native", "torch"])
 @pytest.mark.parametrize("case", sorted((SHARED / "caffe/data").glob("read_*")), ids=lambda case: case.name)
 def test_batches_match_caffes(case, engine, monkeypatch):
     from trivet import caffe

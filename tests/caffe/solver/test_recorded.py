@@ -17,7 +17,7 @@ from trivet.cli import main
 
 CASES = sorted(case.name for case in (SHARED / "caffe/solvers").glob("*"))
 RESUMED = [case for case in CASES if case.startswith("resume")]
-pytestmark = pytest.mark.parametrize("engine", ["reference", "native"])
+pytestmark = pytest.mark.parametrize("engine", ["reference", "native", "torch"])
 
 
 @pytest.fixture

@@ -16,9 +16,11 @@ from trivet.caffe.network import Network
 from trivet.caffe.schema import Message
 from trivet.caffe.weights import copy_from, describe_unfilled
 from trivet.engines import Engine
+from trivet.errors import DataError
 from trivet.graph import Array, Shape, Tensor, gradients, ops
 from trivet.graph.shapes import FLOAT
 from trivet.training import Metric, Trainer, Validation
+from trivet.training.batches import count_samples, named_arrays
 
 
 class FedNet:
@@ -58,18 +60,38 @@ class FedNet:
 
 
 class Batches:
-    """Each loop over this takes `count` more batches, since Caffe never rewinds its data."""
+    """Each loop over this takes `count` more batches, since Caffe never rewinds its data.
 
-    def __init__(self, source: FedNet, count: int) -> None:
-        self._source, self._count = source, count
+    As in Caffe, each of several `ranks` trains on a whole batch, so that many are joined into one.
+    """
+
+    def __init__(self, source: FedNet, count: int, ranks: int = 1) -> None:
+        self._source, self._count, self._ranks = source, count, ranks
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
-        return (self._source.next_batch() for _ in range(self._count))
+        return (self._joined() for _ in range(self._count))
+
+    def _joined(self) -> dict[str, Array]:
+        if self._ranks == 1:
+            return self._source.next_batch()
+        parts = [self._source.next_batch() for _ in range(self._ranks)]
+        shapes = {top: array.shape for top, array in parts[0].items()}
+        if len({shape[:1] for shape in shapes.values()}) != 1 or () in shapes.values():
+            raise DataError(
+                f"On several GPUs all data blobs need the same batch size, but they are {shapes}."
+            )
+        return {top: np.concatenate([part[top] for part in parts]) for top in shapes}
 
     def culprit(self, row: int, **_: int) -> str:
         """The Trainer only ever blames the latest batch."""
         feeds = self._source.feeds.values()
-        return " and ".join(feed.culprit(row, feed.position - 1) for feed in feeds) or f"sample {row}"
+        rank, row = (
+            divmod(row, count_samples(named_arrays(self._source.latest, None)))
+            if self._ranks > 1
+            else (0, row)
+        )
+        back = self._ranks - rank
+        return " and ".join(feed.culprit(row, feed.position - back) for feed in feeds) or f"sample {row}"
 
 
 class Model(nn.Block):

@@ -21,6 +21,7 @@ from trivet.engines import open_engine
 from trivet.graph import Array, Variable
 from trivet.settings import whole
 from trivet.training import Listener, Run, Trainer
+from trivet.training.team import current_team
 
 Request = Literal["stop", "snapshot"]
 
@@ -49,15 +50,21 @@ class Solver:
         self.param: Message = settings.param
         param, kind = self.param, self._type or settings.solver_type()
         optimizer_for(settings, kind, {})  # mistakes show before any data is opened
-        if param.HasField("solver_mode") and enum_name(param, "solver_mode") == "GPU":
-            log.warning("solver_mode is GPU, but Trivet has no GPU engine yet. Training on the CPU.")
+        if (
+            param.HasField("solver_mode")
+            and enum_name(param, "solver_mode") == "GPU"
+            and mode.device == "cpu"
+        ):
+            log.warning(
+                "solver_mode is GPU, but -gpu or set_mode_gpu() must choose one. Training on the CPU."
+            )
         param.train_state.stage.extend(stages)
         if level is not None:
             param.train_state.level = level
         seed = (param.random_seed if param.random_seed >= 0 else mode.seed or 0) % 2**31
 
         # What scripts run through `net` and `test_nets`. It outlives `close`, and starts only when used.
-        for_scripts = open_engine(engine, threads=threads)
+        for_scripts = open_engine(engine, device=mode.device, threads=threads)
         self._train = FedNet(*settings.train_net(), seed, for_scripts)
         self._tests = [FedNet(*each, seed, for_scripts, share=self._train) for each in settings.test_nets()]
         self._validations = [net.validation(n) for net, n in zip(self._tests, param.test_iter, strict=True)]
@@ -77,6 +84,7 @@ class Solver:
             metrics=[self._train.outputs],
             listeners=[self._hook],
             engine=engine,
+            device=mode.device,
             threads=threads,
             seed=seed,
             accumulate=param.iter_size,
@@ -120,7 +128,7 @@ class Solver:
             steps = self._last - self.iter
             self._hook.call = self._after_iteration
             try:
-                batches = Batches(self._train, steps * self.param.iter_size)
+                batches = Batches(self._train, steps * self.param.iter_size, current_team().size)
                 run = self._trainer.fit(batches, steps=steps, smoothing=self.param.iter_size, progress=False)
             finally:
                 self._hook.call = None
@@ -182,7 +190,8 @@ class Solver:
     def _snapshot(self) -> None:
         self._requests.discard("snapshot")
         updates = {weight: before - weight.value for weight, before in self._before.items()}
-        self._snapshots.write(updates if self.param.snapshot_diff else None)
+        if self._trainer.rank == 0:
+            self._snapshots.write(updates if self.param.snapshot_diff else None)
 
     def _copy_from(self, weights: Sequence[str]) -> None:
         """Take weights from these caffemodels, for the train net and the test nets' own layers."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from trivet.caffe import mode
 from trivet.caffe.definition import net_state, read_net
 from trivet.caffe.log import log, scores
 from trivet.caffe.schema import TEST, TRAIN
@@ -38,12 +39,12 @@ def score(
     iterations: int,
     stages: Sequence[str],
     level: int | None,
-    engine: str,
+    engine: str | None,
     threads: int | None,
 ) -> None:
-    net = _open(model, TEST, weights, stages, level, open_engine(engine))
+    net = _open(model, TEST, weights, stages, level, open_engine(engine, device=mode.device))
     one_batch, total_loss, totals = net.validation(1), 0.0, dict[str, Array]()
-    with Trainer(net.network, engine=engine, threads=threads) as trainer:
+    with Trainer(net.network, engine=engine, device=mode.device, threads=threads) as trainer:
         log.info("Using the %s.", trainer.hardware)
         log.info("Running for %d iterations.", iterations)
         for batch in range(iterations):
@@ -66,7 +67,7 @@ def time(
     phase: str | None,
     stages: Sequence[str],
     level: int | None,
-    engine: str,
+    engine: str | None,
     threads: int | None,
 ) -> None:
     """Times the engine's kernels on one batch. Work that it fuses across layers counts for one of them."""
@@ -74,7 +75,7 @@ def time(
         "forward": defaultdict(float),
         "backward": defaultdict(float),
     }
-    with closing(open_engine(engine, threads=threads)) as opened:
+    with closing(open_engine(engine, device=mode.device, threads=threads)) as opened:
         log.info("Using the %s.", opened.hardware)
         net = _open(model, TEST if phase == "TEST" else TRAIN, weights, stages, level, opened)
         arrays = net.next_batch() | {"": np.zeros(2, INT)}
@@ -123,10 +124,11 @@ def _forward_and_backward(net: FedNet) -> Program:
 
 
 def device_query() -> None:
-    with closing(open_engine("native")) as engine:
+    with closing(open_engine(device=mode.device)) as engine:
         hardware = engine.hardware
-    log.info("Trivet has no GPU engine yet. Nets run on the CPU.")
+    if mode.device == "cpu":
+        log.info("Without -gpu, nets run on the CPU.")
     log.info("Name:                          %s", hardware.processor)
     log.info("Instruction set:               %s", hardware.instruction_set)
     log.info("Threads:                       %d", hardware.threads)
-    log.info("Total memory:                  %s", format_bytes(memory_limit()))
+    log.info("Host memory:                   %s", format_bytes(memory_limit()))

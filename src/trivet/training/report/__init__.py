@@ -17,6 +17,8 @@ _log = logging.getLogger("trivet")
 class Report(Listener):
     """`fit` adds one to a run that has a folder."""
 
+    leader_only = True
+
     def __init__(self, path: Path, model: Snapshot) -> None:
         self._path, self._model = path, model
 

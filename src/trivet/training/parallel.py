@@ -1,0 +1,129 @@
+"""Data parallelism: each rank takes its rows of every batch, and all make the same update."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+
+from trivet.engines import Engine, Executable
+from trivet.errors import DataError
+from trivet.graph import Array, Program, Variable, tracing
+from trivet.graph.ops import IndexRangeError
+from trivet.optim import Optimizer
+from trivet.training.batches import as_array, count_samples, map_named, named_arrays
+from trivet.training.objective import Figure, Objective, Tally
+from trivet.training.programs import Cache
+from trivet.training.stepper import Stepper
+from trivet.training.team import Team
+
+
+class ParallelStepper(Stepper):
+    """Between updates all ranks hold the same values, so the leader's checkpoint serves every one."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        optimizer: Optimizer,
+        engine: Engine,
+        seed: int,
+        accumulate: int,
+        team: Team,
+    ) -> None:
+        super().__init__(objective, optimizer, engine, seed, accumulate)
+        self._team, self._is_joined, self._has_compared = team, False, False
+        self._key[0] = (seed + team.rank * 0x3C6EF35F) % 2**31  # each rank draws its own dropout masks
+        self._averaging: Cache[Executable] = Cache()
+
+    def prepare(self, x: Any, y: Any) -> tuple[Figure, ...]:
+        figures = super().prepare(*self._share(x, y)[1])
+        variables = self.objective.model.variables()
+        self._team.require_alike(
+            {
+                "weights": {name: _fingerprint(each.value) for name, each in variables.items()},
+                "frozen": [name for name, each in variables.items() if each.frozen],
+                "optimizer": self.optimizer.describe(),
+                "seed": self.seed,
+                "accumulate": self.accumulate,
+                "figures": [[figure.name, *figure.shape] for figure in figures],
+                "first batch": {name: _fingerprint(each) for name, each in named_arrays(x, y).items()},
+            }
+        )
+        self._has_compared = True
+        return figures
+
+    def take(self, x: Any, y: Any) -> Array:
+        if not self._has_compared:
+            self.prepare(x, y)
+        whole, (rows, share) = named_arrays(x, y), self._share(x, y)
+        arrays, self.samples = named_arrays(*share), count_samples(whole)
+        executable, figures, _ = self._find(*share, arrays)
+        self._set_counters()
+        totals, fault = Tally(figures).state()[:-1], None
+        try:
+            if rows:
+                totals = executable.run(arrays | self._feeds)["totals"]
+        except IndexRangeError as error:
+            fault = IndexRangeError(error.what, error.value, rows.start + error.sample, error.limit)
+        summed = self._team.sum(np.append(totals, [fault is not None, self.samples, self.samples**2]))
+        totals, (faults, sizes, squares) = summed[:-3], summed[-3:]
+        if faults or not math.isfinite(totals[0]):
+            self._forget_pending()
+            self._team.raise_first(fault)
+            raise self._divergence(float(totals[0]), whole)
+        if squares * self._team.size != sizes**2:  # which is so only if the sizes are not all equal
+            raise DataError(
+                f"At step {self.steps + 1:,} the ranks have batches of different sizes. "
+                "Give them all the same data."
+            )
+        totals[0] = totals[1] / totals[2] if totals[2] else 0  # the loss, from its sum and its weight
+        self._count_batch()
+        return totals
+
+    def apply_pending(self) -> None:
+        self._sum_with_statistics(*self._sums.values(), self._summed_weight)
+        super().apply_pending()
+
+    def close(self) -> None:
+        super().close()
+        self._averaging.clear()
+
+    def _share(self, x: Any, y: Any) -> tuple[range, tuple[Any, Any]]:
+        """This rank's rows, and their arrays. With no rows, the first stands in for them to compile with."""
+        samples, team = count_samples(named_arrays(x, y)), self._team
+        rows = range(*(-(-samples * rank // team.size) for rank in (team.rank, team.rank + 1)))
+        chosen = slice(rows.start, rows.stop) if rows else slice(1)
+
+        def cut(name: str, value: Any) -> Array:
+            array = as_array(name, value)
+            return array[chosen] if array.shape[:1] == (samples,) else array
+
+        return rows, (map_named(cut, x, "x"), map_named(cut, y, "y"))
+
+    def _sum_with_statistics(self, *sums: Variable) -> None:
+        """Statistics are averaged in the same messages."""
+        moving = [each for each in self._variables if _is_statistic(each)]
+        self._team.sum_variables([*sums, *moving], self._engine)
+        if moving:
+            self._averaging.find({}, tuple(map(id, moving)), self._compile_averaging, moving).run({})
+
+    def _compile_averaging(self, statistics: list[Variable]) -> Executable:
+        with tracing():
+            return self._engine.compile(
+                Program({}, {}, {each: each / self._team.size for each in statistics})
+            )
+
+    def _forget_pending(self) -> None:
+        """After a batch that one rank could not take, which the others have already added."""
+        self._clear_sums()
+        self._sum_with_statistics()
+
+
+def _is_statistic(variable: Variable) -> bool:
+    return not (variable.trainable or variable.frozen) and variable.dtype.kind == "f"
+
+
+def _fingerprint(array: Array) -> str:
+    return f"{array.dtype} {array.shape} with checksum {zlib.crc32(array.tobytes()):08x}"
