@@ -87,7 +87,7 @@ def test_resuming_says_what_is_amiss(trivet, photos):
     assert "starts from the beginning" in trivet(*resume, "--data", photos("data"), "--epochs", 1)
     assert "belongs to a different run" in trivet(*resume, "--model", "mlp", status=1)
     assert "belongs to a different run" in trivet(*resume, "--data", photos("other"), status=1)
-    trivet(*resume)
+    assert "Nothing was left to train. To extend the run, ask for more epochs" in trivet(*resume)
     Path("run/recipe.json").write_text('{"model": 5}')
     assert "Cannot use run/recipe.json" in trivet(*resume, status=1)
 
@@ -193,6 +193,19 @@ def test_bad_input_is_explained_and_leaves_no_run(trivet, arguments, status, mes
     Path("file").touch()
     assert message in trivet("train", *arguments.split(), status=status)
     assert not Path("runs").exists()
+
+
+def test_a_run_that_cannot_start_leaves_no_folder(trivet):
+    assert "nothing to train" in trivet("train", "--freeze", "*", status=1)
+    assert not list(Path("runs").iterdir())
+
+
+@pytest.mark.parametrize(
+    "command", ["train --model", "train --data", "train --resume --out", "summary", "evaluate --data sample"]
+)
+def test_a_path_that_the_system_refuses_is_named(trivet, command):
+    """A name too long fails as a forbidden folder does, and for root too."""
+    assert "File name too long." in trivet(*command.split(), "x" * 300, status=1)
 
 
 def test_a_damaged_picture_is_named(trivet, photos):

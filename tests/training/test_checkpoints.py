@@ -257,6 +257,17 @@ def test_another_runs_folder_is_overwritten_only_when_asked(tmp_path):
     assert len(logged(tmp_path)) == 1 and (tmp_path / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.parametrize("resume", [False, True])
+@pytest.mark.parametrize("name", ["settings.json", "metrics.jsonl", "report.html"])
+def test_another_programs_files_are_replaced_only_when_asked(tmp_path, name, resume):
+    (tmp_path / name).write_text("{}")
+    for _ in range(2):
+        with pytest.raises(trivet.SettingError, match=f"holds {name}, which no Trivet run wrote"):
+            stateful_trainer().fit(pictures(), out=tmp_path, resume=resume)
+    assert (tmp_path / name).read_text() == "{}"
+    assert stateful_trainer().fit(pictures(), out=tmp_path, overwrite=True, report=False).history
+
+
 def test_two_runs_cannot_share_a_folder(tmp_path):
     def intrude(run):
         with pytest.raises(trivet.ResourceError, match="Another run is writing to"):
@@ -271,6 +282,6 @@ def test_an_unwritable_folder_fails_before_training(tmp_path):
     (tmp_path / "locked").mkdir(0o500)
     trainer = stateful_trainer()
     for out in "file", "file/run", *(["locked"] if os.geteuid() else []):  # root may write anywhere
-        with pytest.raises(trivet.ResourceError, match=f"Cannot write .*{out}: "):
+        with pytest.raises(trivet.ResourceError, match=f"Cannot write .*{out}: .*Choose a place"):
             trainer.fit(pictures(), out=tmp_path / out)
     assert trainer.steps == 0

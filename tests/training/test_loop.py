@@ -197,3 +197,8 @@ def test_a_stopped_run_is_still_evaluated_and_saved(tmp_path):
 def test_a_long_runs_curve_is_thinned_evenly():
     run = trainer_for().fit([points(2)] * 100, epochs=42, progress=False)
     assert [step for step, _, _ in run.curve] == list(range(4, 4201, 4))
+
+
+def test_inputs_and_targets_given_apart_are_told_how_to_make_a_data_set():
+    with pytest.raises(trivet.DataError, match="For arrays, use"):
+        trainer_for().fit(*points())
