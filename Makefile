@@ -19,6 +19,7 @@ test-cuda: .venv/test.installed
 lint: .venv/test.installed .venv/lint.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(shell find runtime -name '*.[ch]')
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

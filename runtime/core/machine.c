@@ -37,7 +37,8 @@ const char *trivet_status_message(trivet_status status) {
     case TRIVET_NOT_FINITE: return "the loss is not finite";
     case TRIVET_OUT_OF_RANGE: return "a label or index is out of range";
     case TRIVET_BAD_PLAN: return "the plan is damaged or was made for another version of the runtime";
-    case TRIVET_BAD_ARGUMENT: return "this processor lacks the instruction set, or the thread count is below 1";
+    case TRIVET_BAD_ARGUMENT:
+        return "this processor lacks the instruction set, or the thread count is below 1";
     case TRIVET_NO_RESOURCES: return "the system refused memory or threads";
     }
     return "unknown status";
@@ -88,7 +89,8 @@ typedef struct {
 static void run_task(void *argument, int64_t index, int thread) {
     const job *self = argument;
     float *scratch = (float *)((char *)self->slots[0] + thread * self->scratch_bytes);
-    self->kernel(self->call->arguments, &(task){index, self->call->tasks, self->slots, scratch, self->outcome});
+    self->kernel(self->call->arguments,
+                 &(task){index, self->call->tasks, self->slots, scratch, self->outcome});
 }
 
 trivet_status trivet_run(trivet_machine *machine, const trivet_plan *plan, void *const *slots,
@@ -98,7 +100,8 @@ trivet_status trivet_run(trivet_machine *machine, const trivet_plan *plan, void 
     const plan_call *call = first_call(plan);
     for (int64_t index = 0; index < plan->header.calls && outcome.status == TRIVET_OK; index++) {
         double start = seconds ? system_seconds() : 0;
-        job next = {machine->kernels->functions[call->kernel], call, slots, plan->header.scratch_bytes, &outcome};
+        job next = {machine->kernels->functions[call->kernel], call, slots, plan->header.scratch_bytes,
+                    &outcome};
         fault->call = index;
         pool_run(machine->workers, run_task, &next, call->tasks);
         if (seconds) seconds[index] = system_seconds() - start;

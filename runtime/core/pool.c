@@ -11,8 +11,9 @@
 
 #include "system.h"
 
-enum { CACHE_LINE = 64, SPINS_BETWEEN_YIELDS = 64 };
-static const double SECONDS_BEFORE_SLEEP = 300e-6; /* outlasts the host's work between two steps */
+enum { CACHE_LINE = 64, SPINS_PER_ROUND = 64 };
+static const double SECONDS_BEFORE_SLEEP =
+    300e-6; /* outlasts the host's work between steps, and most tasks */
 
 typedef struct {
     alignas(CACHE_LINE) _Atomic uint64_t unclaimed; /* tasks [low half, high half) */
@@ -20,18 +21,48 @@ typedef struct {
     system_thread thread;
 } worker;
 
+/* Where threads sleep until an atomic variable changes. Whoever changes it then calls `wake`. */
+typedef struct {
+    atomic_int sleepers;
+    system_monitor monitor;
+} bed;
+
 struct pool {
     /* Valid from claiming a task until reporting it finished, since the job cannot end in between. */
     pool_task *run;
     void *job;
     int threads, started;
-    atomic_uint generation;
+    _Atomic int64_t generation;
     atomic_bool closing;
     alignas(CACHE_LINE) _Atomic int64_t unfinished;
-    alignas(CACHE_LINE) atomic_int sleepers;
-    system_monitor monitor;
+    alignas(CACHE_LINE) bed for_job, for_end;
     worker workers[];
 };
+
+static void wake(bed *in) {
+    if (atomic_load(&in->sleepers) == 0) return;
+    system_lock(&in->monitor);
+    system_wake_all(&in->monitor);
+    system_unlock(&in->monitor);
+}
+
+/* Spins briefly, then sleeps, until `value` is no longer `seen`. An idle worker `yields` while it spins, so
+ * that surplus threads stay out of the way. The caller must not: a busy neighbour would keep its core for a
+ * whole time slice, where a sleeper that is woken gets it back at once. */
+static void await_change(bed *in, _Atomic int64_t *value, int64_t seen, bool yields) {
+    for (double deadline = 0;;) {
+        for (int spin = 0; spin < SPINS_PER_ROUND; spin++, system_pause())
+            if (atomic_load(value) != seen) return;
+        if (deadline == 0) deadline = system_seconds() + SECONDS_BEFORE_SLEEP;
+        else if (system_seconds() > deadline) break;
+        if (yields) system_yield();
+    }
+    system_lock(&in->monitor);
+    atomic_fetch_add(&in->sleepers, 1);
+    while (atomic_load(value) == seen) system_wait(&in->monitor);
+    atomic_fetch_sub(&in->sleepers, 1);
+    system_unlock(&in->monitor);
+}
 
 /* Returns -1 if the run is empty. */
 static int64_t claim(worker *from, bool from_front) {
@@ -51,33 +82,14 @@ static void work(pool *self, int thread) {
         worker *from = &self->workers[(thread + step) % self->threads];
         for (; (task = claim(from, step == 0)) >= 0; finished++) self->run(self->job, task, thread);
     }
-    if (finished) atomic_fetch_sub(&self->unfinished, finished);
-}
-
-/* One beat of waiting. Returns true when it gave the core away, which keeps a crowded machine moving. */
-static bool spin(unsigned beat) {
-    bool yields = beat % SPINS_BETWEEN_YIELDS == 0;
-    yields ? system_yield() : system_pause();
-    return yields;
-}
-
-static void await_job(pool *self, unsigned seen) {
-    double deadline = system_seconds() + SECONDS_BEFORE_SLEEP;
-    for (unsigned beat = 1; !(spin(beat) && system_seconds() > deadline); beat++)
-        if (atomic_load(&self->generation) != seen) return;
-    system_lock(&self->monitor);
-    atomic_fetch_add(&self->sleepers, 1);
-    while (atomic_load(&self->generation) == seen) system_wait(&self->monitor);
-    atomic_fetch_sub(&self->sleepers, 1);
-    system_unlock(&self->monitor);
+    if (finished == 0) return;
+    atomic_fetch_sub(&self->unfinished, finished);
+    wake(&self->for_end);
 }
 
 static void announce_job(pool *self) {
     atomic_fetch_add(&self->generation, 1);
-    if (atomic_load(&self->sleepers) == 0) return;
-    system_lock(&self->monitor);
-    system_wake_all(&self->monitor);
-    system_unlock(&self->monitor);
+    wake(&self->for_job);
 }
 
 static void *serve(void *argument) {
@@ -85,10 +97,10 @@ static void *serve(void *argument) {
     pool *self = me->owner;
     system_enter_float_mode();
     for (;;) {
-        unsigned seen = atomic_load(&self->generation);
+        int64_t seen = atomic_load(&self->generation);
         if (atomic_load(&self->closing)) return NULL;
         work(self, (int)(me - self->workers));
-        await_job(self, seen);
+        await_change(&self->for_job, &self->generation, seen, true);
     }
 }
 
@@ -97,7 +109,9 @@ pool *pool_open(int threads) {
     pool *self = aligned_alloc(CACHE_LINE, bytes);
     if (!self) return NULL;
     memset(self, 0, bytes);
-    if (!system_monitor_open(&self->monitor)) {
+    const bool has_first = system_monitor_open(&self->for_job.monitor);
+    if (!has_first || !system_monitor_open(&self->for_end.monitor)) {
+        if (has_first) system_monitor_close(&self->for_job.monitor);
         free(self);
         return NULL;
     }
@@ -117,7 +131,8 @@ void pool_close(pool *self) {
     atomic_store(&self->closing, true);
     announce_job(self);
     for (int thread = 1; thread < self->started; thread++) system_thread_join(self->workers[thread].thread);
-    system_monitor_close(&self->monitor);
+    system_monitor_close(&self->for_job.monitor);
+    system_monitor_close(&self->for_end.monitor);
     free(self);
 }
 
@@ -136,5 +151,6 @@ void pool_run(pool *self, pool_task *run, void *job, int64_t count) {
     }
     announce_job(self);
     work(self, 0);
-    for (unsigned beat = 1; atomic_load(&self->unfinished) != 0; beat++) spin(beat);
+    for (int64_t left; (left = atomic_load(&self->unfinished)) != 0;)
+        await_change(&self->for_end, &self->unfinished, left, false);
 }

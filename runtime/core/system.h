@@ -29,7 +29,8 @@ void system_yield(void); /* lets another thread have this core */
 void system_pause(void); /* one beat of a spin loop */
 double system_seconds(void);
 
-/* Makes this thread round to nearest and treat denormals, which are very slow, as zero. Returns the old mode. */
+/* Makes this thread round to nearest and treat denormals, which are very slow, as zero. Returns the old mode.
+ */
 uint64_t system_enter_float_mode(void);
 void system_restore_float_mode(uint64_t mode);
 

@@ -30,7 +30,8 @@ TRIVET_API const char *trivet_instruction_set(int index);
 
 /* A machine is one instruction set's kernels and a pool of threads, the caller's included. */
 typedef struct trivet_machine trivet_machine;
-TRIVET_API trivet_status trivet_machine_open(const char *instruction_set, int threads, trivet_machine **machine);
+TRIVET_API trivet_status trivet_machine_open(const char *instruction_set, int threads,
+                                             trivet_machine **machine);
 TRIVET_API void trivet_machine_close(trivet_machine *machine);
 
 /* Checks a plan's framing and copies it. Offsets inside calls are trusted: plans come from the planner. */

@@ -11,6 +11,7 @@
 #include "trivet.h"
 
 /* The planner's `Kernel` enumeration has the same order. */
+// clang-format off
 #define KERNELS(X) \
     X(copy) X(map) X(reduce) X(product) X(winograd) X(winograd_weights) X(stencil) X(depthwise) X(normalize) \
     X(gather) X(scatter_add) X(random) X(check_range) X(check_finite)
@@ -19,8 +20,9 @@ enum {
 #define X(name) KERNEL_##name,
     KERNELS(X)
 #undef X
-        KERNEL_COUNT
+    KERNEL_COUNT
 };
+// clang-format on
 
 /* A slot's number above bit 40 and a byte offset below it, or NO_ADDRESS. */
 typedef int64_t address;
@@ -43,12 +45,12 @@ typedef struct {
 enum { MAP_MAX_OPERANDS = 96 };
 
 typedef enum {
-    MAP_STREAM,    /* input: one element per element */
-    MAP_PERIODIC,  /* input: `period` contiguous elements, repeated */
-    MAP_STRIDED,   /* input: anything else, found through `layout` */
+    MAP_STREAM,   /* input: one element per element */
+    MAP_PERIODIC, /* input: `period` contiguous elements, repeated */
+    MAP_STRIDED,  /* input: anything else, found through `layout` */
     MAP_TEMPORARY,
-    MAP_OUTPUT,    /* one element per element; may be read back, and may replace a stream that is done with */
-    MAP_SUM,       /* output [tasks][period]: each task's sums by position in the period */
+    MAP_OUTPUT, /* one element per element; may be read back, and may replace a stream that is done with */
+    MAP_SUM,    /* output [tasks][period]: each task's sums by position in the period */
 } map_operand_kind;
 
 typedef struct {
@@ -59,6 +61,7 @@ typedef struct {
 } map_operand;
 
 /* The planner's `Opcode` enumeration has the same order. `a` is the accumulator, `b` and `c` the operands. */
+// clang-format off
 typedef enum {
     MAP_LOAD, MAP_STORE, MAP_ACCUMULATE,
     MAP_SELECT, /* a ? b : c */
@@ -71,6 +74,7 @@ typedef enum {
     MAP_INT_ADD, MAP_INT_SUBTRACT, MAP_INT_MULTIPLY, MAP_INT_FLOOR_DIVIDE, MAP_INT_MAXIMUM, MAP_INT_MINIMUM,
     MAP_INT_LESS, MAP_INT_LESS_EQUAL, MAP_INT_EQUAL, MAP_INT_NEGATIVE, MAP_INT_ABSOLUTE, MAP_INT_SIGN,
 } map_opcode;
+// clang-format on
 
 typedef struct {
     int64_t opcode, b, c; /* b and c number the operands; 0 where unused */
@@ -112,15 +116,16 @@ typedef struct {
     int64_t tiles_per_block;
 } winograd_shape;
 
-/* y = relu(bias + convolution), from transformed weights [(size + 3)^2][channels][filters]. A task is a block. */
+/* y = relu(bias + convolution), from transformed weights [(size + 3)^2][channels][filters]. A task is a
+ * block. */
 typedef struct {
     address x, weights, y, bias;
     int64_t relu;
     winograd_shape shape;
 } winograd_arguments;
 
-/* The transformed weights' gradient, in `parts` shares of the tiles: [parts][(size + 3)^2][channels][filters].
- * Tasks are parts x channel blocks x filter blocks. Needs tiles >= parts.
+/* The transformed weights' gradient, in `parts` shares of the tiles: [parts][(size +
+ * 3)^2][channels][filters]. Tasks are parts x channel blocks x filter blocks. Needs tiles >= parts.
  */
 typedef struct {
     address x, dy, sums;
@@ -133,11 +138,11 @@ typedef struct {
  * boundaries, then the `stencil_tap`s. Tasks are sample blocks x row blocks.
  */
 typedef enum {
-    STENCIL_WEIGHTED,    /* sum of a * b[row.key + column.key], plus bias `c`, through ReLU */
-    STENCIL_SCALED,      /* sum of a * row.scale * column.scale */
-    STENCIL_MAX,         /* the first maximum; `c`, laid out like y, receives its row.key + column.key */
-    STENCIL_IF_CHOSEN,   /* sum of a where `b`, laid out like a, is row.key + column.key */
-    STENCIL_IF_EQUAL,    /* sum of a where `b`, laid out like a, equals `c`, laid out like y */
+    STENCIL_WEIGHTED,  /* sum of a * b[row.key + column.key], plus bias `c`, through ReLU */
+    STENCIL_SCALED,    /* sum of a * row.scale * column.scale */
+    STENCIL_MAX,       /* the first maximum; `c`, laid out like y, receives its row.key + column.key */
+    STENCIL_IF_CHOSEN, /* sum of a where `b`, laid out like a, is row.key + column.key */
+    STENCIL_IF_EQUAL,  /* sum of a where `b`, laid out like a, equals `c`, laid out like y */
 } stencil_mode;
 
 typedef struct {

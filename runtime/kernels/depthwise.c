@@ -60,7 +60,8 @@ INLINE void sweep(const depthwise_arguments *p, const task *work, const int stri
 
             float *output = y + row * y_row + channel;
             for (int64_t column = 0; column < out_width; column++, output += channels) {
-                UNROLLED for (int at = 0; at < stride * stride * LANES; at += LINE) __builtin_prefetch(x + x_ahead + at, 0, 2);
+                UNROLLED for (int at = 0; at < stride * stride * LANES; at += LINE)
+                    __builtin_prefetch(x + x_ahead + at, 0, 2);
                 __builtin_prefetch(y + y_ahead, 0, 2);
                 x_ahead += stride * stride * LANES, y_ahead += LANES;
                 slide(window, &source, column * stride - left, stride);

@@ -31,7 +31,8 @@ KERNEL(scatter_add) {
             if (slice < mine.first || slice >= mine.end) continue;
             float *sums = table + slice * inner;
             const float *terms = picked + (outer * p->count + each) * inner;
-            for (int64_t at = 0; at < inner; at += LANES) store_some(sums + at, load_some(sums + at, inner - at) + load(terms + at), inner - at);
+            for (int64_t at = 0; at < inner; at += LANES)
+                store_some(sums + at, load_some(sums + at, inner - at) + load(terms + at), inner - at);
         }
     }
 }

@@ -16,12 +16,15 @@ KERNELS(X)
 
 INLINE void *resolve(const task *work, address where) {
     if (where == NO_ADDRESS) return NULL;
-    return (char *)work->slots[where >> ADDRESS_OFFSET_BITS] + (where & ((INT64_C(1) << ADDRESS_OFFSET_BITS) - 1));
+    return (char *)work->slots[where >> ADDRESS_OFFSET_BITS] +
+           (where & ((INT64_C(1) << ADDRESS_OFFSET_BITS) - 1));
 }
 
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 INLINE int64_t round_up(int64_t a, int64_t step) { return divide_up(a, step) * step; }
+
+enum { LINE = 16 }; /* elements in a cache line */
 
 typedef struct {
     int64_t first, end;
@@ -45,10 +48,9 @@ typedef struct {
     int64_t elements_per_beat;
 } lookahead;
 
-enum { LINE = 16 }; /* elements in a cache line */
-
 INLINE lookahead look_ahead(const float *data, span elements, int64_t beats) {
-    return (lookahead){data + elements.first, data + elements.end, round_up(divide_up(elements.end - elements.first, beats), LINE)};
+    return (lookahead){data + elements.first, data + elements.end,
+                       round_up(divide_up(elements.end - elements.first, beats), LINE)};
 }
 
 INLINE void fetch_some(lookahead *ahead) {

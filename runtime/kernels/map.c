@@ -7,7 +7,11 @@
 #include "kernel.h"
 #include "vector_math.h"
 
-enum { VECTORS = REGISTERS / 2, TILE = VECTORS * LANES, AHEAD = 512 /* elements fetched early */ };
+enum {
+    VECTORS = REGISTERS / 2,
+    TILE = VECTORS * LANES,
+    AHEAD = 512, /* how many elements early a stream is fetched */
+};
 
 #define EACH_VECTOR UNROLLED for (int v = 0; v < VECTORS; v++)
 
@@ -51,7 +55,9 @@ INLINE vec long_function(map_opcode opcode, vec a, vec b) {
         return (vec)i;
     default:
         for (int lane = 0; lane < LANES; lane++)
-            a[lane] = opcode == MAP_SIN ? sinf(a[lane]) : opcode == MAP_COS ? cosf(a[lane]) : floor_divide_floats(a[lane], b[lane]);
+            a[lane] = opcode == MAP_SIN   ? sinf(a[lane])
+                      : opcode == MAP_COS ? cosf(a[lane])
+                                          : floor_divide_floats(a[lane], b[lane]);
         return a;
     }
 }
@@ -61,17 +67,23 @@ NOINLINE void run_long_function(map_opcode opcode, vec *a, const float *b, int64
 }
 
 NOINLINE void accumulate_some(float *sums, const vec *a, int64_t count) {
-    for (int64_t v = 0; v * LANES < count; v++) store_some(sums + v * LANES, load(sums + v * LANES) + a[v], count - v * LANES);
+    for (int64_t v = 0; v * LANES < count; v++)
+        store_some(sums + v * LANES, load(sums + v * LANES) + a[v], count - v * LANES);
 }
 
+/* In `run_tile`: the instruction's operand, and a case that gives the accumulator a new value. */
+#define B load(operand + v * LANES)
+#define ASSIGN(expression)                                                                                   \
+    EACH_VECTOR a[v] = (vec)(expression);                                                                    \
+    break
+
 /* Runs the program on one tile, of which `count` elements are real. */
-INLINE void run_tile(const map_instruction *next, const map_instruction *end, float *const *tiles, int64_t count) {
+INLINE void run_tile(const map_instruction *next, const map_instruction *end, float *const *tiles,
+                     int64_t count) {
     vec a[VECTORS], spilled[VECTORS];
     EACH_VECTOR a[v] = splat(0);
     for (; next != end; next++) {
         float *const operand = tiles[next->b];
-#define B load(operand + v * LANES)
-#define ASSIGN(expression) EACH_VECTOR a[v] = (vec)(expression); break
         switch ((map_opcode)next->opcode) {
         case MAP_LOAD: ASSIGN(B);
         case MAP_STORE: EACH_VECTOR store(operand + v * LANES, a[v]); break;
@@ -112,7 +124,7 @@ INLINE void run_tile(const map_instruction *next, const map_instruction *end, fl
 
 /* How one operand is presented, tile after tile. */
 typedef struct {
-    float *data, *buffer;  /* the buffer is period + TILE elements of scratch, so no tile wraps around */
+    float *data, *buffer; /* the buffer is period + TILE elements of scratch, so no tile wraps around */
     int64_t phase, period, step; /* the next tile's start within the period, and how far a tile moves it */
 } feed;
 
@@ -134,7 +146,8 @@ static feed open_feed(const map_operand *operand, const task *work, float *buffe
     } else if (operand->kind == MAP_PERIODIC && self.period == 1) {
         gather_run(buffer, self.data, 0, TILE);
     } else if (operand->kind == MAP_PERIODIC) {
-        for (int64_t at = 0; at < length; at += self.period) gather_run(buffer + at, self.data, 1, least(self.period, length - at));
+        for (int64_t at = 0; at < length; at += self.period)
+            gather_run(buffer + at, self.data, 1, least(self.period, length - at));
     }
     return self;
 }
@@ -149,7 +162,8 @@ static void write_sums(const feed *self, float *sums, int64_t used) {
             continue;
         }
         for (int64_t at = 0; at < count; at += LANES)
-            store_some(sums + at, load_some(sums + at, count - at) + load(self->buffer + start + at), count - at);
+            store_some(sums + at, load_some(sums + at, count - at) + load(self->buffer + start + at),
+                       count - at);
     }
 }
 
@@ -167,7 +181,8 @@ KERNEL(map) {
         feeds[each] = open_feed(&operands[each], work, scratch, elements);
         tiles[each] = scratch + feeds[each].phase;
         scratch += round_up(operands[each].period + TILE, LANES) + LANES;
-        if (kind == MAP_STREAM || kind == MAP_OUTPUT || kind == MAP_STRIDED || feeds[each].step) moving[moving_count++] = each;
+        if (kind == MAP_STREAM || kind == MAP_OUTPUT || kind == MAP_STRIDED || feeds[each].step)
+            moving[moving_count++] = each;
     }
 
     for (int64_t first = elements.first; first < elements.end; first += TILE) {
@@ -183,7 +198,8 @@ KERNEL(map) {
             } else if (count == TILE) {
                 tiles[each] = self->data + first;
                 if (first + AHEAD + TILE <= p->elements) {
-                    UNROLLED for (int at = 0; at < TILE; at += LINE) __builtin_prefetch(tiles[each] + AHEAD + at);
+                    UNROLLED for (int at = 0; at < TILE; at += LINE)
+                        __builtin_prefetch(tiles[each] + AHEAD + at);
                 }
             } else { /* the last, short tile goes through the buffer */
                 tiles[each] = self->buffer;
@@ -196,7 +212,9 @@ KERNEL(map) {
     const int64_t length = elements.end - elements.first, tail = length % TILE;
     for (int each = 0; each < operand_count; each++) {
         const feed *self = &feeds[each];
-        if (operands[each].kind == MAP_OUTPUT) gather_run(self->data + elements.end - tail, self->buffer, 1, tail);
-        if (operands[each].kind == MAP_SUM) write_sums(self, self->data + work->index * self->period, self->period + least(TILE, length));
+        if (operands[each].kind == MAP_OUTPUT)
+            gather_run(self->data + elements.end - tail, self->buffer, 1, tail);
+        if (operands[each].kind == MAP_SUM)
+            write_sums(self, self->data + work->index * self->period, self->period + least(TILE, length));
     }
 }

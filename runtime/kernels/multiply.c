@@ -5,9 +5,12 @@
 
 enum {
     MAX_VECTORS = REGISTERS == 32 ? 4 : 3,
-    MAX_ROWS = 8,            /* each row's address takes a general register */
-    PACKED_FROM_STRIDE = 256, /* rows of b this far apart crowd into a few cache sets and defeat prefetching */
-    PACKED_FROM_ROWS = 24,    /* with fewer rows of a, packing costs more than it saves */
+    /* Each row's address takes a general register. */
+    MAX_ROWS = 8,
+    /* Rows of b this far apart crowd into a few cache sets and defeat prefetching. */
+    PACKED_FROM_STRIDE = 256,
+    /* With fewer rows of a, packing costs more than it saves. */
+    PACKED_FROM_ROWS = 24,
 };
 
 /* Rows past the panel's last repeat it and are not stored. */
@@ -19,7 +22,9 @@ INLINE void tile(const multiplication *panel, int64_t first, const int rows, con
     if (panel->accumulate) {
         UNROLLED for (int row = 0; row < rows; row++) {
             const float *c = panel->c + panel->c_rows[least(first + row, last)];
-            UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] = load_some(c + v * LANES, v + 1 < vectors ? LANES : tail);
+            UNROLLED for (int v = 0; v < vectors; v++) {
+                sums[row][v] = load_some(c + v * LANES, v + 1 < vectors ? LANES : tail);
+            }
         }
     } else {
         UNROLLED for (int v = 0; v < vectors; v++) {
@@ -50,14 +55,17 @@ INLINE void tile(const multiplication *panel, int64_t first, const int rows, con
     UNROLLED for (int row = 0; row < rows; row++) {
         if (first + row > last) break;
         float *c = c_base + c_rows[first + row];
-        UNROLLED for (int v = 0; v < vectors; v++) store_some(c + v * LANES, sums[row][v], v + 1 < vectors ? LANES : tail);
+        UNROLLED for (int v = 0; v < vectors; v++)
+            store_some(c + v * LANES, sums[row][v], v + 1 < vectors ? LANES : tail);
     }
 }
 
 /* Fetches the next panel's rows from `depth` on, one tile's share of them. */
-INLINE int64_t fetch_next_panel(const multiplication *panel, int64_t depth, int64_t share, int64_t b_depth, const int vectors) {
+INLINE int64_t fetch_next_panel(const multiplication *panel, int64_t depth, int64_t share, int64_t b_depth,
+                                const int vectors) {
     for (const int64_t end = least(depth + share, panel->depths); depth < end; depth++) {
-        UNROLLED for (int at = 0; at < vectors * LANES; at += LINE) __builtin_prefetch(panel->next_b + depth * b_depth + at, 0, 2);
+        UNROLLED for (int at = 0; at < vectors * LANES; at += LINE)
+            __builtin_prefetch(panel->next_b + depth * b_depth + at, 0, 2);
     }
     return depth;
 }
@@ -84,7 +92,9 @@ INLINE void tiles(const multiplication *panel, int64_t b_depth, const int vector
 NOINLINE void panel_of_1(const multiplication *panel, int64_t b_depth) { tiles(panel, b_depth, 1); }
 NOINLINE void panel_of_2(const multiplication *panel, int64_t b_depth) { tiles(panel, b_depth, 2); }
 NOINLINE void panel_of_3(const multiplication *panel, int64_t b_depth) { tiles(panel, b_depth, 3); }
-NOINLINE void widest_panel(const multiplication *panel, int64_t b_depth) { tiles(panel, b_depth, MAX_VECTORS); }
+NOINLINE void widest_panel(const multiplication *panel, int64_t b_depth) {
+    tiles(panel, b_depth, MAX_VECTORS);
+}
 
 static void run_panel(const multiplication *panel, int64_t b_depth, int64_t vectors) {
     if (vectors == MAX_VECTORS) widest_panel(panel, b_depth);

@@ -13,8 +13,8 @@ typedef struct {
 } coefficients;
 
 /* One vector. Returns what is stored or first summed; `product` receives what is summed second. */
-INLINE vec evaluate(const coefficients *k, const float *x, const float *other, vec *product, const normalize_pass pass,
-                    const bool has_other, const bool rectified) {
+INLINE vec evaluate(const coefficients *k, const float *x, const float *other, vec *product,
+                    const normalize_pass pass, const bool has_other, const bool rectified) {
     const vec centered = load(x) - k->center, normal = centered * k->factor + k->shift;
     if (pass == NORMALIZE_APPLY) {
         const vec sum = has_other ? normal + load(other) : normal;
@@ -28,11 +28,14 @@ INLINE vec evaluate(const coefficients *k, const float *x, const float *other, v
 
 INLINE vec load_or_zero(const float *values, int64_t at) { return values ? load(values + at) : splat(0); }
 
-INLINE void sweep(const normalize_arguments *p, const task *work, const normalize_pass pass, const bool has_other, const bool rectified) {
+INLINE void sweep(const normalize_arguments *p, const task *work, const normalize_pass pass,
+                  const bool has_other, const bool rectified) {
     const bool sums = pass == NORMALIZE_MOMENTS || pass == NORMALIZE_SUMS;
-    const int64_t channels = p->channels, block_rows = round_up(divide_up(BLOCK_ELEMENTS, channels), ROWS_AT_ONCE);
+    const int64_t channels = p->channels,
+                  block_rows = round_up(divide_up(BLOCK_ELEMENTS, channels), ROWS_AT_ONCE);
     const float *x = resolve(work, p->x), *other = has_other ? resolve(work, p->other) : x;
-    const float *center = resolve(work, p->center), *factor = resolve(work, p->factor), *shift = resolve(work, p->shift);
+    const float *center = resolve(work, p->center), *factor = resolve(work, p->factor),
+                *shift = resolve(work, p->shift);
     const float *slope = resolve(work, p->slope), *offset = resolve(work, p->offset);
     float *y = resolve(work, p->y), *totals = work->scratch; /* [vectors of channels][2] */
     if (sums) memset(totals, 0, 2 * (size_t)round_up(channels, LANES) * sizeof *totals);
@@ -42,8 +45,9 @@ INLINE void sweep(const normalize_arguments *p, const task *work, const normaliz
         const int64_t end = least(first + block_rows, mine.end);
         int64_t ahead = (first + block_rows) * channels;
         for (int64_t channel = 0; channel < channels; channel += LANES) {
-            const coefficients k = {load(center + channel), load_or_zero(factor, channel), load_or_zero(shift, channel),
-                                    load_or_zero(slope, channel), load_or_zero(offset, channel)};
+            const coefficients k = {load(center + channel), load_or_zero(factor, channel),
+                                    load_or_zero(shift, channel), load_or_zero(slope, channel),
+                                    load_or_zero(offset, channel)};
             const int64_t lanes = channels - channel;
             vec total[2][2] = {{{0}}}; /* two chains of each sum hide the latency */
             for (int64_t row = first; row < end; row += ROWS_AT_ONCE) {
@@ -56,7 +60,8 @@ INLINE void sweep(const normalize_arguments *p, const task *work, const normaliz
                         ahead += LINE;
                     }
                     const int64_t at = (row + r) * channels + channel;
-                    vec product, value = evaluate(&k, x + at, other + at, &product, pass, has_other, rectified);
+                    vec product,
+                        value = evaluate(&k, x + at, other + at, &product, pass, has_other, rectified);
                     if (sums) total[0][r % 2] += value, total[1][r % 2] += product;
                     else store_some(y + at, value, lanes);
                 }
@@ -69,11 +74,13 @@ INLINE void sweep(const normalize_arguments *p, const task *work, const normaliz
     }
     for (int64_t channel = 0; sums && channel < channels; channel += LANES) {
         for (int kind = 0; kind < 2; kind++)
-            store_some(y + (2 * work->index + kind) * channels + channel, load(totals + 2 * channel + kind * LANES), channels - channel);
+            store_some(y + (2 * work->index + kind) * channels + channel,
+                       load(totals + 2 * channel + kind * LANES), channels - channel);
     }
 }
 
-INLINE void sweep_either_way(const normalize_arguments *p, const task *work, const normalize_pass pass, const bool has_other) {
+INLINE void sweep_either_way(const normalize_arguments *p, const task *work, const normalize_pass pass,
+                             const bool has_other) {
     p->relu ? sweep(p, work, pass, has_other, true) : sweep(p, work, pass, has_other, false);
 }
 

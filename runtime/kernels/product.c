@@ -9,7 +9,8 @@ static void list_offsets(int64_t *offsets, const axes *loops, cursor *at, int64_
     const int64_t stride = loops->stride[loops->rank - 1];
     for (int64_t done = 0, run; done < count; done += run) {
         run = least(cursor_run(at, loops), count - done);
-        for (int64_t step = 0, offset = at->offset; step < run; step++, offset += stride) offsets[done + step] = offset;
+        for (int64_t step = 0, offset = at->offset; step < run; step++, offset += stride)
+            offsets[done + step] = offset;
         cursor_advance(at, loops, run);
     }
 }
@@ -21,14 +22,17 @@ KERNEL(product) {
     const span rows = take_block(&index, p->rows, p->rows_per_task);
     const int64_t part = index % p->parts, batch = index / p->parts;
     const span depths = share(p->depths, part, p->parts);
-    const int64_t depths_per_block = divide_up(depths.end - depths.first, divide_up(depths.end - depths.first, MAX_DEPTHS));
+    const int64_t depths_per_block =
+        divide_up(depths.end - depths.first, divide_up(depths.end - depths.first, MAX_DEPTHS));
 
-    const float *b = (const float *)resolve(work, p->b) + cursor_at(&p->b_batches, batch).offset + columns.first;
+    const float *b =
+        (const float *)resolve(work, p->b) + cursor_at(&p->b_batches, batch).offset + columns.first;
     const float *bias = resolve(work, p->bias);
     int64_t a_rows[MAX_BLOCK_ROWS], c_rows[MAX_BLOCK_ROWS], a_depths[MAX_DEPTHS];
     multiplication block = {
         .a = (const float *)resolve(work, p->a) + cursor_at(&p->a_batches, batch).offset,
-        .c = (float *)resolve(work, p->c) + cursor_at(&p->c_batches, batch).offset + part * p->c_part + columns.first,
+        .c = (float *)resolve(work, p->c) + cursor_at(&p->c_batches, batch).offset + part * p->c_part +
+             columns.first,
         .bias = bias ? bias + batch * p->bias_batch + columns.first : NULL,
         .a_rows = a_rows,
         .a_depths = a_depths,
@@ -48,7 +52,8 @@ KERNEL(product) {
             block.b = b + depth * p->b_depth;
             /* After the last depths come the next task's columns. */
             const int64_t onward = depth + block.depths < depths.end ? depth + block.depths : depths.first;
-            if (p->depths * p->b_depth > CACHED_ELEMENTS) block.next_b = b + onward * p->b_depth + (onward > depth ? 0 : block.columns);
+            if (p->depths * p->b_depth > CACHED_ELEMENTS)
+                block.next_b = b + onward * p->b_depth + (onward > depth ? 0 : block.columns);
             block.accumulate = depth > depths.first;
             block.relu = p->relu && depth + block.depths == depths.end;
             multiply(&block);

@@ -12,7 +12,8 @@ KERNEL(random) {
     const random_arguments *p = arguments;
     const int32_t *key = resolve(work, p->key);
     float *target = resolve(work, p->target);
-    const uvec seed = (uvec)splat_int(key[0]), step = (uvec)splat_int(key[1]), stream = (uvec)splat_int((int32_t)p->stream);
+    const uvec seed = (uvec)splat_int(key[0]), step = (uvec)splat_int(key[1]),
+               stream = (uvec)splat_int((int32_t)p->stream);
     const uvec inner = mix(mix(mix(seed + 0x9E3779B9u) + step) + stream);
     const uvec outer = mix(mix(mix(stream + 0x7F4A7C15u) + seed) + step);
     const span mine = share(p->elements, work->index, work->count);

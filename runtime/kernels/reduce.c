@@ -8,7 +8,9 @@ enum {
     BLOCK = 256, /* terms summed before they join the total, which keeps rounding errors from piling up */
 };
 
-INLINE vec neutral(const reduce_kind kind) { return splat(kind == REDUCE_SUM ? 0 : kind == REDUCE_MAX ? -INFINITY : INFINITY); }
+INLINE vec neutral(const reduce_kind kind) {
+    return splat(kind == REDUCE_SUM ? 0 : kind == REDUCE_MAX ? -INFINITY : INFINITY);
+}
 
 INLINE vec combine(vec a, vec b, const reduce_kind kind) {
     return kind == REDUCE_SUM ? a + b : kind == REDUCE_MAX ? maximum(a, b) : minimum(a, b);
@@ -33,14 +35,16 @@ INLINE float reduce_row(const float *row, int64_t length, const reduce_kind kind
 }
 
 /* Up to COLUMN_VECTORS vectors of neighbouring columns. */
-INLINE void reduce_columns(float *target, const float *source, int64_t length, int64_t stride, int64_t columns, const reduce_kind kind) {
+INLINE void reduce_columns(float *target, const float *source, int64_t length, int64_t stride,
+                           int64_t columns, const reduce_kind kind) {
     vec total[COLUMN_VECTORS], block[COLUMN_VECTORS];
     UNROLLED for (int v = 0; v < COLUMN_VECTORS; v++) total[v] = neutral(kind);
     for (int64_t start = 0; start < length; start += BLOCK) {
         UNROLLED for (int v = 0; v < COLUMN_VECTORS; v++) block[v] = neutral(kind);
         for (int64_t at = start; at < least(length, start + BLOCK); at++) {
             UNROLLED for (int v = 0; v < COLUMN_VECTORS; v++) {
-                if (v * LANES < columns) block[v] = combine(block[v], load(source + at * stride + v * LANES), kind);
+                if (v * LANES < columns)
+                    block[v] = combine(block[v], load(source + at * stride + v * LANES), kind);
             }
         }
         UNROLLED for (int v = 0; v < COLUMN_VECTORS; v++) total[v] = combine(total[v], block[v], kind);
@@ -61,7 +65,8 @@ INLINE void reduce_floats(const reduce_arguments *p, const task *work, const red
             continue;
         }
         const int64_t outer = strip / strips, column = strip % strips * width;
-        reduce_columns(target + outer * p->inner + column, source + outer * p->length * p->inner + column, p->length, p->inner, p->inner - column, kind);
+        reduce_columns(target + outer * p->inner + column, source + outer * p->length * p->inner + column,
+                       p->length, p->inner, p->inner - column, kind);
     }
 }
 
@@ -93,7 +98,8 @@ static void reduce_to_ints(const reduce_arguments *p, const task *work) {
     const span mine = share(p->outer * p->inner, work->index, work->count);
     for (int64_t at = mine.first; at < mine.end; at++) {
         const int64_t first = at / p->inner * p->length * p->inner + at % p->inner;
-        target[at] = p->is_integer ? reduce_ints((const int32_t *)source + first, p->length, p->inner, (reduce_kind)p->kind)
+        target[at] = p->is_integer ? reduce_ints((const int32_t *)source + first, p->length, p->inner,
+                                                 (reduce_kind)p->kind)
                                    : argmax_of_floats((const float *)source + first, p->length, p->inner);
     }
 }

@@ -26,12 +26,16 @@ INLINE tap_list taps_of(const int32_t *table, int64_t lists, int64_t index) {
 }
 
 /* One output pixel, `at` elements into each strand's y. */
-INLINE void pixel(const strand *strands, tap_list rows, tap_list columns, int64_t at, bool rectify, const stencil_mode mode) {
+INLINE void pixel(const strand *strands, tap_list rows, tap_list columns, int64_t at, bool rectify,
+                  const stencil_mode mode) {
     vec value[STRANDS], other[STRANDS]; /* other: the maximum's key, or what `b` must equal */
     const bool has_taps = rows.first != rows.end && columns.first != columns.end;
     UNROLLED for (int s = 0; s < STRANDS; s++) {
-        value[s] = mode == STENCIL_MAX ? splat(-INFINITY) : mode == STENCIL_WEIGHTED && strands[s].c ? load(strands[s].c) : splat(0);
-        if (mode == STENCIL_MAX) other[s] = (vec)splat_int(has_taps ? rows.first->key + columns.first->key : -1);
+        value[s] = mode == STENCIL_MAX                        ? splat(-INFINITY)
+                   : mode == STENCIL_WEIGHTED && strands[s].c ? load(strands[s].c)
+                                                              : splat(0);
+        if (mode == STENCIL_MAX)
+            other[s] = (vec)splat_int(has_taps ? rows.first->key + columns.first->key : -1);
         if (mode == STENCIL_IF_EQUAL) other[s] = load(strands[s].c + at);
     }
     for (const stencil_tap *row = rows.first; row != rows.end; row++) {
@@ -56,7 +60,8 @@ INLINE void pixel(const strand *strands, tap_list rows, tap_list columns, int64_
         }
     }
     UNROLLED for (int s = 0; s < STRANDS; s++) {
-        store_some(strands[s].y + at, mode == STENCIL_WEIGHTED && rectify ? relu(value[s]) : value[s], strands[s].lanes);
+        store_some(strands[s].y + at, mode == STENCIL_WEIGHTED && rectify ? relu(value[s]) : value[s],
+                   strands[s].lanes);
         if (mode == STENCIL_MAX && strands[s].c) store_some(strands[s].c + at, other[s], strands[s].lanes);
     }
 }

@@ -13,7 +13,9 @@ INLINE vec to_float(ivec x) { return __builtin_convertvector(x, vec); }
 INLINE vec with_sign_of(vec magnitude, vec x) { return (vec)((ivec)magnitude | ((ivec)x & INT32_MIN)); }
 
 /* Drops the fraction. NaN and values beyond int32 give INT32_MIN. */
-INLINE ivec to_int(vec x) { return __builtin_convertvector(choose(absolute(x) < 0x1p31f, x, splat(-0x1p31f)), ivec); }
+INLINE ivec to_int(vec x) {
+    return __builtin_convertvector(choose(absolute(x) < 0x1p31f, x, splat(-0x1p31f)), ivec);
+}
 
 static inline vec vector_floor(vec x) {
     vec whole = to_float(to_int(x));
@@ -60,8 +62,12 @@ static inline vec vector_tanh(vec x) {
 static inline vec vector_erf(vec x) {
     /* Near zero, the series; elsewhere formula 7.1.26 of Abramowitz and Stegun, within 1.5e-7. */
     vec a = absolute(x), z = a * a, t = 1 / (1 + 0.3275911f * a);
-    vec series = 1 + z * (-1.0f / 3 + z * (1.0f / 10 + z * (-1.0f / 42 + z * (1.0f / 216 + z * (-1.0f / 1320 + z * (1.0f / 9360))))));
-    vec tail = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+    vec series =
+        1 +
+        z * (-1.0f / 3 +
+             z * (1.0f / 10 + z * (-1.0f / 42 + z * (1.0f / 216 + z * (-1.0f / 1320 + z * (1.0f / 9360))))));
+    vec tail = t * (0.254829592f +
+                    t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
     return with_sign_of(choose(a < 0.7f, 1.12837917f * a * series, 1 - tail * vector_exp(-z)), x);
 }
 

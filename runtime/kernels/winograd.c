@@ -1,9 +1,9 @@
 /* Winograd convolution, with 4 (3x3) or 6.25 (5x5) times fewer multiplications than the direct method.
  * The contracts are at `winograd_arguments` and `winograd_weights_arguments`.
  *
- * A block of tiles is transformed into one plane [tiles][channels] per point, each plane goes through a matrix
- * product, and the results are transformed back, all within this thread's scratch space:
- * side^2 * (tiles_per_block * (channels + filters, each rounded up to 16) + 32) elements.
+ * A block of tiles is transformed into one plane [tiles][channels] per point, each plane goes through a
+ * matrix product, and the results are transformed back, all within this thread's scratch space: side^2 *
+ * (tiles_per_block * (channels + filters, each rounded up to 16) + 32) elements.
  */
 #include "multiply.h"
 #include "winograd_transforms.h"
@@ -43,13 +43,15 @@ INLINE void move_on(const winograd_shape *s, place *at) {
 }
 
 static planes carve_planes(float **scratch, const winograd_shape *s, int64_t channels) {
-    planes carved = {*scratch, round_up(channels, LANES), s->tiles_per_block * round_up(channels, LANES) + PLANE_GAP};
+    planes carved = {*scratch, round_up(channels, LANES),
+                     s->tiles_per_block * round_up(channels, LANES) + PLANE_GAP};
     *scratch += (s->size + 3) * (s->size + 3) * carved.point_stride;
     return carved;
 }
 
 /* Transforms `extent` x `extent` pixels per tile: `side` of an input, or TILE of an output's gradient. */
-INLINE void to_planes(const winograd_shape *s, const image from, span tiles, const planes to, const int side, const int extent) {
+INLINE void to_planes(const winograd_shape *s, const image from, span tiles, const planes to, const int side,
+                      const int extent) {
     const int64_t row_stride = from.width * from.pixel_stride;
     place at = locate(s, tiles.first);
     for (int64_t tile = 0; tile < tiles.end - tiles.first; tile++, move_on(s, &at)) {
@@ -63,7 +65,8 @@ INLINE void to_planes(const winograd_shape *s, const image from, span tiles, con
                 if ((uint64_t)(top + i) >= (uint64_t)from.height) {
                     UNROLLED for (int j = 0; j < extent; j++) in[j] = splat(0);
                 } else if (is_inside) {
-                    UNROLLED for (int j = 0; j < extent; j++) in[j] = load(from.pixels + (offset + j * from.pixel_stride));
+                    UNROLLED for (int j = 0; j < extent; j++) in[j] =
+                        load(from.pixels + (offset + j * from.pixel_stride));
                 } else {
                     UNROLLED for (int j = 0; j < extent; j++) {
                         bool exists = (uint64_t)(left + j) < (uint64_t)from.width;
@@ -76,13 +79,15 @@ INLINE void to_planes(const winograd_shape *s, const image from, span tiles, con
             for (int j = 0; j < side; j++) {
                 UNROLLED for (int i = 0; i < extent; i++) in[i] = half[i][j];
                 extent == TILE ? transform_gradients(out, in, side) : transform_pixels(out, in, side);
-                UNROLLED for (int i = 0; i < side; i++) store(target + (i * side + j) * to.point_stride, out[i]);
+                UNROLLED for (int i = 0; i < side; i++)
+                    store(target + (i * side + j) * to.point_stride, out[i]);
             }
         }
     }
 }
 
-INLINE void from_planes(const winograd_shape *s, const planes from, span tiles, float *y, const float *bias, bool rectify, const int side) {
+INLINE void from_planes(const winograd_shape *s, const planes from, span tiles, float *y, const float *bias,
+                        bool rectify, const int side) {
     const int64_t filters = s->filters, row_stride = s->out_width * filters;
     place at = locate(s, tiles.first);
     for (int64_t tile = 0; tile < tiles.end - tiles.first; tile++, move_on(s, &at)) {
@@ -93,7 +98,8 @@ INLINE void from_planes(const winograd_shape *s, const planes from, span tiles, 
             const vec shift = bias ? load(bias + filter) : splat(0);
             vec half[MAX_SIDE][TILE], in[MAX_SIDE], out[TILE];
             for (int j = 0; j < side; j++) {
-                UNROLLED for (int i = 0; i < side; i++) in[i] = load(source + (i * side + j) * from.point_stride);
+                UNROLLED for (int i = 0; i < side; i++) in[i] =
+                    load(source + (i * side + j) * from.point_stride);
                 transform_products(half[j], in, side);
             }
             for (int i = 0; i < rows; i++) {
@@ -101,7 +107,8 @@ INLINE void from_planes(const winograd_shape *s, const planes from, span tiles, 
                 transform_products(out, in, side);
                 UNROLLED for (int j = 0; j < TILE; j++) {
                     vec value = rectify ? relu(out[j] + shift) : out[j] + shift;
-                    if (j < columns) store_some(corner + i * row_stride + j * filters + filter, value, filters - filter);
+                    if (j < columns)
+                        store_some(corner + i * row_stride + j * filters + filter, value, filters - filter);
                 }
             }
         }
@@ -113,7 +120,8 @@ NOINLINE void inputs_to_planes(const winograd_shape *s, float *x, int64_t channe
     s->size == 3 ? to_planes(s, from, tiles, to, 6, 6) : to_planes(s, from, tiles, to, 8, 8);
 }
 
-NOINLINE void gradients_to_planes(const winograd_shape *s, float *dy, int64_t filters, span tiles, planes to) {
+NOINLINE void gradients_to_planes(const winograd_shape *s, float *dy, int64_t filters, span tiles,
+                                  planes to) {
     const image from = {dy, s->out_height, s->out_width, s->filters, filters, 0, 0};
     s->size == 3 ? to_planes(s, from, tiles, to, 6, TILE) : to_planes(s, from, tiles, to, 8, TILE);
 }
@@ -123,7 +131,8 @@ static void list_multiples(int64_t *offsets, int64_t count, int64_t stride) {
 }
 
 /* The rows of an image that `tiles` reach, as elements; `reach` is how many rows one tile takes. */
-static span rows_under(const winograd_shape *s, span tiles, int64_t height, int64_t top, int64_t reach, int64_t row_stride) {
+static span rows_under(const winograd_shape *s, span tiles, int64_t height, int64_t top, int64_t reach,
+                       int64_t row_stride) {
     if (tiles.first >= tiles.end) return (span){0, 0};
     const place first = locate(s, tiles.first), last = locate(s, tiles.end - 1);
     const int64_t from = least(first.row > top ? first.row - top : 0, height);
@@ -139,7 +148,9 @@ static span outputs_under(const winograd_shape *s, span tiles) {
     return rows_under(s, tiles, s->out_height, 0, TILE, s->out_width * s->filters);
 }
 
-static span following(span tiles, int64_t end) { return (span){tiles.end, least(2 * tiles.end - tiles.first, end)}; }
+static span following(span tiles, int64_t end) {
+    return (span){tiles.end, least(2 * tiles.end - tiles.first, end)};
+}
 
 KERNEL(winograd) {
     const winograd_arguments *p = arguments;
@@ -147,13 +158,18 @@ KERNEL(winograd) {
     int64_t index = work->index;
     const span tiles = take_block(&index, count_tiles(s), s->tiles_per_block);
     float *scratch = work->scratch;
-    const planes inputs = carve_planes(&scratch, s, s->channels), products = carve_planes(&scratch, s, s->filters);
+    const planes inputs = carve_planes(&scratch, s, s->channels),
+                 products = carve_planes(&scratch, s, s->filters);
     inputs_to_planes(s, resolve(work, p->x), s->channels, tiles, inputs);
 
     int64_t a_rows[MAX_TILES], c_rows[MAX_TILES], a_depths[MAX_DEPTHS];
     /* The planes' rows are padded, so whole vectors can be stored. */
-    multiplication block = {.a_rows = a_rows, .a_depths = a_depths, .c_rows = c_rows, .b_depth = s->filters,
-                            .rows = tiles.end - tiles.first, .columns = products.tile_stride};
+    multiplication block = {.a_rows = a_rows,
+                            .a_depths = a_depths,
+                            .c_rows = c_rows,
+                            .b_depth = s->filters,
+                            .rows = tiles.end - tiles.first,
+                            .columns = products.tile_stride};
     list_multiples(a_rows, block.rows, inputs.tile_stride);
     list_multiples(c_rows, block.rows, products.tile_stride);
     list_multiples(a_depths, least(s->channels, MAX_DEPTHS), 1);
@@ -161,7 +177,8 @@ KERNEL(winograd) {
     float *y = resolve(work, p->y);
     const int64_t points = (s->size + 3) * (s->size + 3);
     lookahead outputs = look_ahead(y, outputs_under(s, tiles), points);
-    lookahead next_inputs = look_ahead(resolve(work, p->x), inputs_under(s, following(tiles, count_tiles(s))), points);
+    lookahead next_inputs =
+        look_ahead(resolve(work, p->x), inputs_under(s, following(tiles, count_tiles(s))), points);
     for (int64_t point = 0; point < points; point++) {
         fetch_some(&outputs);
         fetch_some(&next_inputs);
@@ -171,13 +188,15 @@ KERNEL(winograd) {
             block.c = products.values + point * products.point_stride;
             block.depths = least(MAX_DEPTHS, s->channels - channel);
             block.accumulate = channel > 0;
-            if (points * s->channels * s->filters > 4 * CACHED_ELEMENTS) block.next_b = block.b + block.depths * s->filters;
+            if (points * s->channels * s->filters > 4 * CACHED_ELEMENTS)
+                block.next_b = block.b + block.depths * s->filters;
             multiply(&block);
         }
     }
 
     const float *bias = resolve(work, p->bias);
-    s->size == 3 ? from_planes(s, products, tiles, y, bias, p->relu, 6) : from_planes(s, products, tiles, y, bias, p->relu, 8);
+    s->size == 3 ? from_planes(s, products, tiles, y, bias, p->relu, 6)
+                 : from_planes(s, products, tiles, y, bias, p->relu, 8);
 }
 
 /* Needs channels_per_task <= MAX_DEPTHS. */
@@ -194,8 +213,12 @@ KERNEL(winograd_weights) {
     const planes gradients = carve_planes(&scratch, s, p->filters_per_task);
 
     int64_t a_rows[MAX_DEPTHS], c_rows[MAX_DEPTHS], a_depths[MAX_TILES];
-    multiplication block = {.a_rows = a_rows, .a_depths = a_depths, .c_rows = c_rows, .b_depth = gradients.tile_stride,
-                            .rows = channels.end - channels.first, .columns = filters.end - filters.first};
+    multiplication block = {.a_rows = a_rows,
+                            .a_depths = a_depths,
+                            .c_rows = c_rows,
+                            .b_depth = gradients.tile_stride,
+                            .rows = channels.end - channels.first,
+                            .columns = filters.end - filters.first};
     list_multiples(a_rows, block.rows, 1);
     list_multiples(c_rows, block.rows, s->filters);
     list_multiples(a_depths, s->tiles_per_block, inputs.tile_stride);
@@ -213,7 +236,8 @@ KERNEL(winograd_weights) {
             fetch_some(&next_gradients);
             block.a = inputs.values + point * inputs.point_stride;
             block.b = gradients.values + point * gradients.point_stride;
-            block.c = sums + ((part * points + point) * s->channels + channels.first) * s->filters + filters.first;
+            block.c =
+                sums + ((part * points + point) * s->channels + channels.first) * s->filters + filters.first;
             multiply(&block);
         }
     }

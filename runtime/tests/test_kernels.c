@@ -85,7 +85,8 @@ static void replay(FILE *file, trivet_machine *machine) {
                                     : memcmp(actual, expected.data, (size_t)expected.bytes) == 0);
         free(expected.data);
     }
-    for (size_t each = 0; each < count; each++) CHECK(slack_is_untouched((unsigned char *)slots[each + 1] + entries[each].bytes));
+    for (size_t each = 0; each < count; each++)
+        CHECK(slack_is_untouched((unsigned char *)slots[each + 1] + entries[each].bytes));
     for (size_t each = 0; each <= count; each++) free(slots[each]);
     free(slots), free(outputs.data), free(table.data), free(words.data);
     trivet_plan_close(plan);

@@ -9,13 +9,15 @@
 #define SLOT(number) ((int64_t)(number) << ADDRESS_OFFSET_BITS)
 
 static const int64_t CHECKS[] = {
-    PLAN_MAGIC, PLAN_VERSION, 2, 0, KERNEL_check_finite, 1, 1, SLOT(1), KERNEL_check_range, 1, 4, SLOT(2), 3, 10, -100,
+    PLAN_MAGIC, PLAN_VERSION, 2,    0, KERNEL_check_finite, 1, 1, SLOT(1), KERNEL_check_range, 1, 4, SLOT(2),
+    3,          10,           -100,
 };
 enum { WORDS = sizeof CHECKS / sizeof *CHECKS };
 
 static void test_damaged_plans_are_refused(void) {
     trivet_plan *plan;
-    for (size_t count = 0; count < WORDS; count++) CHECK(trivet_plan_open(CHECKS, count, &plan) == TRIVET_BAD_PLAN);
+    for (size_t count = 0; count < WORDS; count++)
+        CHECK(trivet_plan_open(CHECKS, count, &plan) == TRIVET_BAD_PLAN);
     const int framing[] = {0, 1, 2, 3, 4, 5, 6, 8, 9, 10};
     const int64_t wrong[] = {-1, INT64_MAX, INT64_MIN};
     for (size_t word = 0; word < sizeof framing / sizeof *framing; word++) {
