@@ -7,12 +7,13 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from caffe_runs import write_solver
 from engine_comparison import assert_close, compare
 from gpus import GPUS, Recording, gpu, pretended_gpu
 from op_cases import CASES
 
 import trivet
-from trivet import nn, optim
+from trivet import caffe, nn, optim
 from trivet.engines import open_engine
 from trivet.errors import ResourceError, SettingError
 from trivet.graph import Input, Program, Variable, apply, ops, tracing
@@ -87,6 +88,25 @@ def test_a_checkpoint_resumes_on_every_other_engine(cuda, first, tmp_path):
         with trainer(**{"device" if name == cuda else "engine": name}) as subject:
             model = fitted(subject, 2 * leg, out=tmp_path, resume=True)
     assert_same_weights(model, fitted(trainer(engine="reference"), 8))
+
+
+def test_caffes_gpu_mode_trains_on_cuda(cuda, tmp_path, monkeypatch, capsys):
+    def trained():
+        with caffe.get_solver(write_solver(solver_mode="GPU", test_iter=1, test_interval=2)) as solver:
+            solver.step(3)
+            solver.net.params["score"][0].data[...] *= 0.5
+            solver.step(2)
+            return solver.net.params["score"][0].data
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("trivet.caffe.mode.device", "cpu")  # to have it put back
+    expected = trained()
+    assert "Training on the CPU" in capsys.readouterr().err
+    caffe.set_mode_gpu()
+    assert_close(trained(), expected)
+    log = capsys.readouterr().err
+    assert "Using the torch engine" in log
+    assert "Training on the CPU" not in log
 
 
 def counter(engine, count):

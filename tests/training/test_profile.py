@@ -36,7 +36,7 @@ def test_work_is_attributed_to_layers_and_frozen_ones_cost_no_backward_time(engi
     layers = {layer.path: layer for layer in profile.layers}
     assert layers["body"].backward == layers["body"].update == (0, 0)
     assert (layers["body"].flops, layers["head"].flops) == (2 * 8 * 6 * 10, 2 * (2 * 8 * 10 * 3))
-    assert (profile.arena_bytes > 0) == (engine == "native")
+    assert (profile.arena_bytes > 0) == (engine != "reference")
 
 
 def test_percentiles_are_of_each_step_s_sums():

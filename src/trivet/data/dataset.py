@@ -16,7 +16,7 @@ from trivet.data.block import Array, Block, Blocks, unpack
 from trivet.data.checks import distinct_names
 from trivet.data.randomness import Epoch
 from trivet.data.show import show_grid
-from trivet.data.stages import combine, compute, holding, order
+from trivet.data.stages import combine, compute, holding, order, sharing
 from trivet.data.stages.stage import Stage
 from trivet.data.vision.saved import evaluation_specs
 from trivet.data.workers import in_background
@@ -106,6 +106,11 @@ class Dataset:
         """
         when = Epoch(whole("seed", seed, 0), whole("epoch", epoch, 0))
         return DataIterator(self._stage, when, whole("start", start, 0))
+
+    def _shares(self, rank: int, ranks: int, start: int) -> tuple[Dataset, Iterator[int]] | None:
+        """For the Trainer: a rank's rows of each batch, and the whole batches' sizes from `start` on."""
+        found = sharing.shared(self._stage, rank, ranks)
+        return found and (Dataset(found[0]), found[1].whole_sizes(start))
 
     def __iter__(self) -> DataIterator:
         """The first loop over this object is epoch 0, the next is epoch 1, and so on, all with seed 0."""

@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 
 from trivet.data import Dataset
+from trivet.data.stages.sharing import rows_of
 from trivet.errors import DataError, SettingError
 from trivet.graph import Array
 from trivet.graph.ops import IndexRangeError
@@ -70,6 +71,28 @@ def count_samples(arrays: Mapping[str, Array]) -> int:
 def arguments(x: Any) -> tuple[Any, ...]:
     """A tuple of inputs is spread over the model's arguments."""
     return x if isinstance(x, tuple) else (x,)
+
+
+@dataclass(frozen=True)
+class Share:
+    """One rank's `rows` of a batch of `samples`. With none, the first row stands in, to compile with."""
+
+    x: Any
+    y: Any
+    rows: range
+    samples: int
+
+    @staticmethod
+    def of(x: Any, y: Any, rank: int, ranks: int) -> Share:
+        samples = count_samples(named_arrays(x, y))
+        rows = rows_of(samples, rank, ranks)
+        chosen = slice(rows.start, rows.stop) if rows else slice(1)
+
+        def cut(name: str, value: Any) -> Array:
+            array = as_array(name, value)
+            return array[chosen] if array.shape[:1] == (samples,) else array
+
+        return Share(map_named(cut, x, "x"), map_named(cut, y, "y"), rows, samples)
 
 
 @dataclass(frozen=True)
@@ -144,6 +167,32 @@ class Feed:
             if isinstance(self.source, Iterator):
                 cure = "An iterator can be read only once: give a list or a data set instead"
             raise DataError(f"The {self.what} has no batches. {cure}.")
+
+    def shares(self, epoch: int, start: int, rank: int, ranks: int) -> Generator[Share, None, None]:
+        """A rank's rows of each batch. The other rows are not even read, where the pipeline allows that."""
+        found = None if self.dataset is None else self.dataset._shares(rank, ranks, start)
+        if found is None:
+            with closing(self.batches(epoch, start)) as batches:
+                yield from (Share.of(x, y, rank, ranks) for x, y in batches)
+            return
+        self._forget_first()
+        with closing(found[0].iterate(seed=self._seed, epoch=epoch, start=start)) as items:
+            for item, samples in zip(items, found[1], strict=True):
+                yield Share(*self._split(item), rows_of(samples, rank, ranks), samples)
+
+    def turns(self, rank: int, ranks: int) -> Generator[Batch | None, None, None]:
+        """Epoch 0's batches, with None for those of other ranks that need not be read."""
+        if self.dataset is None or not 1 < ranks <= (self.length or 0):
+            yield from self.batches(0, 0)
+            return
+        self._forget_first()
+        with closing(self.dataset.shard(ranks, rank).iterate(seed=self._seed)) as items:
+            for number in range(self.length or 0):
+                yield self._split(next(items)) if number % ranks == rank else None
+
+    def _forget_first(self) -> None:
+        self.close()
+        self._peeked = None
 
     def close(self) -> None:
         if self._peeked:

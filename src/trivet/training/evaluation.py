@@ -49,12 +49,13 @@ def finite_feed(data: Data, seed: int, what: str) -> Feed:
 def evaluate(inference: Inference, feed: Feed, between_batches: Callable[[], None] = lambda: None) -> Tally:
     """One pass, always over the feed's epoch 0, so that results can be compared. Ranks take turns at it."""
     team, tally, fault = current_team(), None, None
-    with closing(feed.batches(0, 0)) as batches:
-        for number, (x, y) in enumerate(batches):
-            tally = tally or Tally(inference.prepare(x, y))
-            if number % team.size == team.rank:
+    with closing(feed.turns(team.rank, team.size)) as batches:
+        for number, batch in enumerate(batches):
+            if batch and tally is None:
+                tally = Tally(inference.prepare(*batch))
+            if batch and tally and number % team.size == team.rank:
                 try:
-                    compiled, totals = inference.measure(x, y)
+                    compiled, totals = inference.measure(*batch)
                     tally.add(totals, compiled.samples)
                 except IndexRangeError as error:
                     fault = feed.blame(error, 0, number)

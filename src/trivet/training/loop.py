@@ -130,7 +130,7 @@ class Loop:
         """Go on to the end of the epoch or of the run, and return whether the epoch has ended."""
         run, stepper, position, length = self._run, self._stepper, self._run.position, self._feed.length
         data_times, step_times = run.times["data"], run.times["step"]
-        with closing(self._feed.batches(position.epoch, position.batch)) as batches:
+        with closing(stepper.read(self._feed, position.epoch, position.batch)) as batches:
             asked = perf_counter()
             for x, y in batches:
                 got = perf_counter()

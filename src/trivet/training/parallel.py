@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import zlib
+from collections.abc import Generator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from trivet.engines import Engine, Executable
-from trivet.errors import DataError
+from trivet.errors import DataError, TrivetError
 from trivet.graph import Array, Program, Variable, tracing
 from trivet.graph.ops import IndexRangeError
 from trivet.optim import Optimizer
-from trivet.training.batches import as_array, count_samples, map_named, named_arrays
-from trivet.training.objective import Figure, Objective, Tally
+from trivet.training.batches import Batch, Feed, Share, named_arrays
+from trivet.training.objective import Figure, Objective
 from trivet.training.programs import Cache
 from trivet.training.stepper import Stepper
 from trivet.training.team import Team
@@ -38,7 +40,8 @@ class ParallelStepper(Stepper):
         self._averaging: Cache[Executable] = Cache()
 
     def prepare(self, x: Any, y: Any) -> tuple[Figure, ...]:
-        figures = super().prepare(*self._share(x, y)[1])
+        share = Share.of(x, y, self._team.rank, self._team.size)
+        figures = super().prepare(share.x, share.y)
         variables = self.objective.model.variables()
         self._team.require_alike(
             {
@@ -54,25 +57,32 @@ class ParallelStepper(Stepper):
         self._has_compared = True
         return figures
 
+    def read(self, feed: Feed, epoch: int, start: int) -> Generator[Batch, None, None]:
+        with closing(feed.shares(epoch, start, self._team.rank, self._team.size)) as shares:
+            yield from ((share, None) for share in shares)
+
     def take(self, x: Any, y: Any) -> Array:
+        """Takes a whole batch, or as `x` the share that `read` gave."""
         if not self._has_compared:
             self.prepare(x, y)
-        whole, (rows, share) = named_arrays(x, y), self._share(x, y)
-        arrays, self.samples = named_arrays(*share), count_samples(whole)
-        executable, figures, _ = self._find(*share, arrays)
+        share = x if isinstance(x, Share) else Share.of(x, y, self._team.rank, self._team.size)
+        arrays, self.samples, first = named_arrays(share.x, share.y), share.samples, share.rows.start
+        executable, figures, _ = self._find(share.x, share.y, arrays)
         self._set_counters()
-        totals, fault = Tally(figures).state()[:-1], None
+        totals = np.zeros(1 + sum(math.prod(figure.shape) for figure in figures))
+        fault: TrivetError | None = None
         try:
-            if rows:
+            if share.rows:
                 totals = executable.run(arrays | self._feeds)["totals"]
         except IndexRangeError as error:
-            fault = IndexRangeError(error.what, error.value, rows.start + error.sample, error.limit)
+            fault = IndexRangeError(error.what, error.value, first + error.sample, error.limit)
+        if not math.isfinite(totals[0]):
+            fault = self._divergence(float(totals[0]), arrays, first)
         summed = self._team.sum(np.append(totals, [fault is not None, self.samples, self.samples**2]))
         totals, (faults, sizes, squares) = summed[:-3], summed[-3:]
-        if faults or not math.isfinite(totals[0]):
+        if faults:
             self._forget_pending()
             self._team.raise_first(fault)
-            raise self._divergence(float(totals[0]), whole)
         if squares * self._team.size != sizes**2:  # which is so only if the sizes are not all equal
             raise DataError(
                 f"At step {self.steps + 1:,} the ranks have batches of different sizes. "
@@ -89,18 +99,6 @@ class ParallelStepper(Stepper):
     def close(self) -> None:
         super().close()
         self._averaging.clear()
-
-    def _share(self, x: Any, y: Any) -> tuple[range, tuple[Any, Any]]:
-        """This rank's rows, and their arrays. With no rows, the first stands in for them to compile with."""
-        samples, team = count_samples(named_arrays(x, y)), self._team
-        rows = range(*(-(-samples * rank // team.size) for rank in (team.rank, team.rank + 1)))
-        chosen = slice(rows.start, rows.stop) if rows else slice(1)
-
-        def cut(name: str, value: Any) -> Array:
-            array = as_array(name, value)
-            return array[chosen] if array.shape[:1] == (samples,) else array
-
-        return rows, (map_named(cut, x, "x"), map_named(cut, y, "y"))
 
     def _sum_with_statistics(self, *sums: Variable) -> None:
         """Statistics are averaged in the same messages."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from trivet.errors import DivergenceError, SettingError
 from trivet.graph import Array, Input, Program, Tensor, Variable, gradients, ops, originating, tracing
 from trivet.graph.shapes import FLOAT, INT
 from trivet.optim import Optimizer
-from trivet.training.batches import named_arrays
+from trivet.training.batches import Batch, Feed, named_arrays
 from trivet.training.objective import Figure, Measured, Objective
 from trivet.training.programs import Cache, Measuring, Placeholders, program_of
 
@@ -47,6 +47,8 @@ class Stepper:
         """The rate of the latest update."""
         self.samples = 0
         """The size of the latest batch."""
+        self.figures: tuple[Figure, ...] = ()
+        """What the latest batch's totals hold."""
         self.example: tuple[Any, ...] | None = None
         """Inputs like those that the model was first trained on."""
         self.state: dict[str, Variable] = {}
@@ -60,6 +62,10 @@ class Stepper:
         self._lr, self._step, self._key = np.zeros((), FLOAT), np.zeros((), INT), np.array([seed, 0], INT)
         self._feeds: dict[str, Array] = {"lr": self._lr, "step": self._step, "key": self._key}
         self._inputs = {name: Input(array.shape, array.dtype) for name, array in self._feeds.items()}
+
+    def read(self, feed: Feed, epoch: int, start: int) -> Generator[Batch, None, None]:
+        """What to give `take`, batch after batch."""
+        return feed.batches(epoch, start)
 
     def take(self, x: Any, y: Any) -> Array:
         """Learn from one batch, and return its totals. The update is made once enough batches are in."""
@@ -134,7 +140,9 @@ class Stepper:
     def _find(self, x: Any, y: Any, arrays: Mapping[str, Array]) -> Measuring:
         if self.example is None:
             self.example = self._build(Placeholders(x, y))
-        return self._gradients.find(arrays, self._frozen(), self._compile_gradients, x, y)
+        found = self._gradients.find(arrays, self._frozen(), self._compile_gradients, x, y)
+        self.figures = found.figures
+        return found
 
     def _build(self, batch: Placeholders) -> tuple[Any, ...]:
         example = self.objective.model_arguments(batch.x, batch.y)
@@ -147,13 +155,14 @@ class Stepper:
         self._step[()] = self.steps
         self._key[1] = self.batches
 
-    def _divergence(self, loss: float, arrays: Mapping[str, Array]) -> DivergenceError:
+    def _divergence(self, loss: float, arrays: Mapping[str, Array], first_row: int = 0) -> DivergenceError:
         cause = (
             f"Try a lower learning rate than {self.lr:.3g}, gradient clipping, or inputs scaled to about 1"
         )
         for name, array in arrays.items():
             if len(places := np.argwhere(~np.isfinite(np.atleast_1d(array)))):
-                cause = f"In this batch, sample {places[0, 0]} of {name} is not finite: clean the data"
+                sample = first_row + places[0, 0]
+                cause = f"In this batch, sample {sample} of {name} is not finite: clean the data"
                 break
         return DivergenceError(
             f"The loss is {loss} at step {self.steps + 1:,}, which left the weights as they were. {cause}."

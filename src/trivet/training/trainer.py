@@ -108,6 +108,13 @@ class Trainer:
         """Learn from one batch and return its loss. `x` and `y` are arrays, or tuples or dicts of them."""
         return float(self._training().take(x, y)[0])
 
+    def measured_step(self, x: Any, y: Any = None) -> dict[str, Any]:
+        """Like `step`, but returns the batch's loss and metrics by name, and the rate as "lr"."""
+        stepper = self._training()
+        totals, tally = stepper.take(x, y), Tally(stepper.figures)
+        tally.add(totals, stepper.samples)
+        return tally.latest() | {"lr": stepper.lr}
+
     def fit(
         self,
         data: Data,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from collections.abc import Iterator
@@ -21,6 +22,9 @@ from trivet.settings import whole
 
 
 class TorchEngine(Engine):
+    _is_forked = False
+    """A forked child keeps to one thread, or OpenMP would wait for ever for its parent's."""
+
     def __init__(self, device: str = "cpu", threads: int | None = None) -> None:
         self._is_gpu = device != "cpu"
         self.device = find_gpu(device) if self._is_gpu else torch.device("cpu")
@@ -64,8 +68,9 @@ class TorchEngine(Engine):
         with self._lock, torch.no_grad(), torch.cuda.device(self.device) if self._is_gpu else nullcontext():
             if self._is_closed:
                 raise SettingError("this engine has been closed")
-            if torch.get_num_threads() != self.hardware.threads:  # setting it empties oneDNN's caches
-                torch.set_num_threads(self.hardware.threads)
+            threads = 1 if self._is_forked else self.hardware.threads
+            if torch.get_num_threads() != threads:  # setting it empties oneDNN's caches
+                torch.set_num_threads(threads)
             try:
                 yield
             except torch.OutOfMemoryError as error:
@@ -85,3 +90,6 @@ class TorchEngine(Engine):
             f"{self.hardware.processor} is out of memory{batch}{need}. Use a smaller batch size, "
             "and accumulate several batches for an update if it must stay as large."
         )
+
+
+os.register_at_fork(after_in_child=lambda: setattr(TorchEngine, "_is_forked", True))
