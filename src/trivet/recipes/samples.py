@@ -1,0 +1,102 @@
+"""From raw data to the samples that a classifier takes: splits, classes, size, scale and augmentation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from trivet.data import Dataset, Splits, open_data, vision
+from trivet.errors import DataError
+from trivet.graph import Array, Shape
+from trivet.recipes.classifiers import CIFAR_SHAPE, SAMPLE_SHAPES, sample_shape
+from trivet.training import Model
+
+_LARGEST_KEPT_SIDE = 96
+"""Picture files of one size keep it up to here."""
+_MOST_EMPTY_CLASSES = 30_000
+"""A label beyond this, with most of those below it unused, is taken for a mistake."""
+
+
+def open_data_for(saved: Model | None, data: str) -> Splits:
+    """If the data has the saved model's own classes, they keep the model's numbers."""
+    splits = open_data(data)
+    known, found = saved and saved.class_names, splits.train and splits.train.class_names
+    if known and found and known != found and sorted(known) == sorted(found):
+        return open_data(data, class_names=known)
+    return splits
+
+
+def with_validation(splits: Splits) -> tuple[Dataset, Dataset | None, list[str]]:
+    if not splits.train:
+        raise DataError(f"{splits.name} has no training samples. Name data that has a training split.")
+    if splits.test or not (held := len(splits.train) // 10):
+        return splits.train, splits.test or None, []
+    train, validation = splits.train.split([len(splits.train) - held, held])
+    return train, validation, ["The data has no validation split, so a tenth of it is held out."]
+
+
+def count_classes(splits: Splits, notes: list[str]) -> int:
+    assert splits.train is not None
+    counts = splits.train.class_counts()
+    classes = len(splits.train.class_names or ()) or max(counts) + 1
+    if not splits.train.class_names and classes > max(_MOST_EMPTY_CLASSES, 2 * len(counts)):
+        raise DataError(
+            f"{splits.name} has label {max(counts):,}, but only {len(counts):,} different labels. "
+            "Correct that label, or number the classes from 0."
+        )
+    if classes < 2:
+        raise DataError(
+            f"A classifier needs two or more classes, but {splits.name} has labels {list(counts)}."
+        )
+    if not splits.train.class_names and min(counts) > 0:
+        notes.append(f"Labels count from 0, but the lowest here is {min(counts)}: lower classes stay empty.")
+    return classes
+
+
+def sizing_steps(
+    name: str, probes: Dataset, from_files: bool, side: int | None
+) -> tuple[Shape, list[vision.Transform]]:
+    """The shape of a sample as a ready-made model will see it, and the steps that give it that shape."""
+    shape = next(iter(probes.take(1)))[0].shape
+    if len(shape) != 3:
+        if name != "mlp" or side:
+            raise DataError(
+                f"Samples of shape {shape} are not pictures. Use --model mlp, and no --image-size."
+            )
+        return shape, []
+    if side is None and not from_files:
+        return shape, []
+    if side is None and (max(shape[1:]) > _LARGEST_KEPT_SIDE or any(x.shape != shape for x, _ in probes)):
+        side = SAMPLE_SHAPES.get(name, CIFAR_SHAPE)[-1]
+    size = (side, side) if side else shape[1:]
+    return (shape[0], *size), [vision.Resize(size)]
+
+
+def scaling_steps(probes: Sequence[Array]) -> list[vision.Transform]:
+    """Pixels get zero mean and unit variance. Other values are taken to be prepared already."""
+    are_pixels = all(each.ndim == 3 and each.min() >= 0 for each in probes)
+    if not are_pixels or (probes[0].dtype.kind == "f" and max(each.max() for each in probes) <= 1):
+        return []
+    mean = np.mean([each.mean((1, 2), np.float64) for each in probes], 0)
+    square = np.mean([np.square(each, dtype=np.float64).mean((1, 2)) for each in probes], 0)
+    deviation = np.sqrt(np.maximum(square - mean**2, 1))
+    # Rounded, so that a run resumed on another machine finds the same values.
+    return [vision.Normalize(mean.round(1).tolist(), deviation.round(1).tolist())]
+
+
+def saved_preparation(model: Model) -> list[vision.Transform]:
+    shape = sample_shape(model)
+    if len(shape) == 3:
+        return vision.preparation(model.preprocessing, shape)
+    return [vision.from_spec(spec) for spec in model.preprocessing]
+
+
+def augmentation_steps(shape: Shape) -> list[vision.Transform]:
+    if len(shape) != 3:
+        raise DataError(f"--augment crops and flips pictures, but these samples have shape {shape}.")
+    return [vision.RandomCrop(shape[1:], padding=max(min(shape[1:]) // 8, 1)), vision.RandomHorizontalFlip()]
+
+
+def batched(samples: Dataset, steps: Sequence[vision.Transform], size: int) -> Dataset:
+    return (samples.map(steps) if steps else samples).batch(size)
