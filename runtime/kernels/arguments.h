@@ -116,16 +116,18 @@ typedef struct {
     int64_t tiles_per_block;
 } winograd_shape;
 
-/* y = relu(bias + convolution), from transformed weights [(size + 3)^2][channels][filters]. A task is a
- * block. */
+/* y = relu(bias + convolution), from transformed weights [(size + 3)^2][channels][filters].
+ * A task is one block of tiles.
+ */
 typedef struct {
     address x, weights, y, bias;
     int64_t relu;
     winograd_shape shape;
 } winograd_arguments;
 
-/* The transformed weights' gradient, in `parts` shares of the tiles: [parts][(size +
- * 3)^2][channels][filters]. Tasks are parts x channel blocks x filter blocks. Needs tiles >= parts.
+/* The transformed weights' gradient, in `parts` shares of the tiles:
+ * sums [parts][(size + 3)^2][channels][filters].
+ * Tasks are parts x channel blocks x filter blocks. Needs tiles >= parts.
  */
 typedef struct {
     address x, dy, sums;

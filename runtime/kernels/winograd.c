@@ -2,8 +2,8 @@
  * The contracts are at `winograd_arguments` and `winograd_weights_arguments`.
  *
  * A block of tiles is transformed into one plane [tiles][channels] per point, each plane goes through a
- * matrix product, and the results are transformed back, all within this thread's scratch space: side^2 *
- * (tiles_per_block * (channels + filters, each rounded up to 16) + 32) elements.
+ * matrix product, and the results are transformed back, all within this thread's scratch space, of
+ * side^2 * (tiles_per_block * (channels + filters, each rounded up to 16) + 32) elements.
  */
 #include "multiply.h"
 #include "winograd_transforms.h"
@@ -65,8 +65,9 @@ INLINE void to_planes(const winograd_shape *s, const image from, span tiles, con
                 if ((uint64_t)(top + i) >= (uint64_t)from.height) {
                     UNROLLED for (int j = 0; j < extent; j++) in[j] = splat(0);
                 } else if (is_inside) {
-                    UNROLLED for (int j = 0; j < extent; j++) in[j] =
-                        load(from.pixels + (offset + j * from.pixel_stride));
+                    UNROLLED for (int j = 0; j < extent; j++) {
+                        in[j] = load(from.pixels + (offset + j * from.pixel_stride));
+                    }
                 } else {
                     UNROLLED for (int j = 0; j < extent; j++) {
                         bool exists = (uint64_t)(left + j) < (uint64_t)from.width;
@@ -98,8 +99,9 @@ INLINE void from_planes(const winograd_shape *s, const planes from, span tiles, 
             const vec shift = bias ? load(bias + filter) : splat(0);
             vec half[MAX_SIDE][TILE], in[MAX_SIDE], out[TILE];
             for (int j = 0; j < side; j++) {
-                UNROLLED for (int i = 0; i < side; i++) in[i] =
-                    load(source + (i * side + j) * from.point_stride);
+                UNROLLED for (int i = 0; i < side; i++) {
+                    in[i] = load(source + (i * side + j) * from.point_stride);
+                }
                 transform_products(half[j], in, side);
             }
             for (int i = 0; i < rows; i++) {
@@ -158,8 +160,8 @@ KERNEL(winograd) {
     int64_t index = work->index;
     const span tiles = take_block(&index, count_tiles(s), s->tiles_per_block);
     float *scratch = work->scratch;
-    const planes inputs = carve_planes(&scratch, s, s->channels),
-                 products = carve_planes(&scratch, s, s->filters);
+    const planes inputs = carve_planes(&scratch, s, s->channels);
+    const planes products = carve_planes(&scratch, s, s->filters);
     inputs_to_planes(s, resolve(work, p->x), s->channels, tiles, inputs);
 
     int64_t a_rows[MAX_TILES], c_rows[MAX_TILES], a_depths[MAX_DEPTHS];
