@@ -7,7 +7,7 @@ from caffe_nets import conv, dense, layer, source, write_net
 
 from trivet import TrivetError, caffe
 from trivet.caffe.definition import filtered, net_state, read_net
-from trivet.caffe.prototxt import format_text, parse_text
+from trivet.caffe.prototxt import parse_text
 from trivet.caffe.schema import NetParameter, SolverParameter
 
 X = source("x", 2, 6, 5, 5)
@@ -34,7 +34,6 @@ def test_files_as_people_save_them(tmp_path, content):
 def test_layers_inside_a_solver_and_in_a_list_know_their_lines():
     solver = parse_text('net_param {\n layer: [{ name: "}" },\n\n <name: "b">] }', SolverParameter, "s")
     assert [each.origin for each in solver.net_param.layer] == ["s:2", "s:4"]
-    assert "origin" not in format_text(solver)
 
 
 def test_the_old_format_is_upgraded(tmp_path):
@@ -47,7 +46,10 @@ def test_the_old_format_is_upgraded(tmp_path):
                  transform_param {{ scale: 0.5 }} }}
         layer {{ name: "y" type: "InnerProduct"
                  param {{ name: "w" lr_mult: 1 decay_mult: 0 }} param {{ lr_mult: 2 }} }}"""
-    assert format_text(read_net(write_net(tmp_path, old))) == format_text(parse_text(new, NetParameter))
+    nets = read_net(write_net(tmp_path, old)), parse_text(new, NetParameter)
+    for message in (each for net in nets for each in (net, *net.layer)):
+        message.ClearField("origin")
+    assert nets[0] == nets[1]
 
 
 @pytest.mark.parametrize(
@@ -151,3 +153,10 @@ def test_files_that_are_no_net(tmp_path, content, message):
     (tmp_path / "net").write_bytes(content)
     with pytest.raises(TrivetError, match=message):
         caffe.Net(tmp_path / "net", caffe.TEST)
+
+
+@pytest.mark.parametrize("gap", [" ", "\n"])
+def test_another_forks_layer_is_blamed_for_its_type_not_its_settings(gap):
+    text = f'layer {{ name: "roi" type: "ROIPooling"{gap}roi_pooling_param {{ pooled_w: 7 }} }}'
+    with pytest.raises(TrivetError, match=r'"roi" .*: unknown layer type "ROIPooling". Did you mean Pooling'):
+        parse_text(text, NetParameter)

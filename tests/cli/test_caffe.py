@@ -31,6 +31,18 @@ def test_flags_in_caffes_spellings(trivet, line):
     assert "Optimization Done." in trivet("caffe", *line.split())
 
 
+def test_glogs_flags(trivet):
+    train = "caffe", "train", "-solver", write_solver(max_iter=1)
+    assert "'logs' does not exist" in trivet(*train, "-log_dir", "logs", status=2)
+    Path("logs").mkdir()
+    assert not trivet(*train, "-log_dir=logs", "--logtostderr=1", "-minloglevel", 2)
+    assert not any(Path("logs").iterdir())
+    log = trivet(*train, "-alsologtostderr", "-log_dir=logs")
+    assert "Optimization Done." in log
+    assert [path.read_text() for path in Path("logs").glob("caffe.log.INFO.*")] == [log]
+    assert "--logbufsecs" in trivet(*train, "-logbufsecs=0", status=2)
+
+
 def test_test_scores_what_train_saved(trivet):
     write_solver(test_iter=3, test_interval=8, test_initialization="false")
     wanted = logged(trivet("caffe", "train", "-solver", "solver.prototxt"))

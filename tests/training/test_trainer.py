@@ -386,3 +386,12 @@ def test_restore_goes_on_from_a_copy_of_the_optimizers_state():
         trainer.step(x, y)
     assert second.steps == 3
     assert bits(second.model) == bits(first.model)
+
+
+def test_a_measured_step_is_a_step_with_its_figures():
+    x, y = points(6)
+    plain, measured = (trainer_for(nn.Linear(3)) for _ in range(2))
+    results = measured.measured_step(x, y)
+    assert results["loss"] == pytest.approx(plain.step(x, y))
+    assert results["lr"] == 0.1
+    assert bits(measured.model) == bits(plain.model)

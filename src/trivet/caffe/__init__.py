@@ -36,7 +36,7 @@ __all__ = [
 
 _HOMES = ("schema", "mode", "net", "solver")
 """The modules that hold the public names, lightest first. Each is imported when it is needed."""
-_SUBMODULES = ("io",)
+_SUBMODULES = ("io", "proto")
 
 if not TYPE_CHECKING:
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from trivet.caffe.blobs import Blob, Mirror, ParameterBlob
 from trivet.caffe.data import Feed, open_feed
 from trivet.caffe.definition import net_state, read_net
 from trivet.caffe.files import PathLike
-from trivet.caffe.layers import Source
+from trivet.caffe.layers import Layer, Source
 from trivet.caffe.layers.detection import DetectionOutput
 from trivet.caffe.network import Network
 from trivet.caffe.passes import RANDOM_KEY, Key, Layers, Passes, Run, needed_by, trace_backward, trace_forward
@@ -33,6 +34,8 @@ class LayerView(NamedTuple):
 
 class Net:
     """`Net(prototxt, phase)` or `Net(prototxt, caffemodel, phase)`."""
+
+    _is_solvers = False
 
     def __init__(
         self,
@@ -60,6 +63,7 @@ class Net:
         """A view of a solver's network, with a feed for each data layer by name."""
         net = cls.__new__(cls)
         net._start(network, feeds, engine, seed)
+        net._is_solvers = True
         return net
 
     def _start(self, network: Network, feeds: Mapping[str, Feed], engine: Engine, seed: int) -> None:
@@ -82,19 +86,25 @@ class Net:
         self.top_names = {name: list(layer.definition.top) for name, layer in layers.items()}
         self.blobs = {name: Blob(shapes.get(name, ())) for tops in self.top_names.values() for name in tops}
         self.blob_loss_weights = {name: network.loss_weights.get(name, 0.0) for name in self.blobs}
-        self.layer_dict = {
-            name: LayerView(layer.definition.type, [ParameterBlob.of(each) for each in layer.blobs])
-            for name, layer in layers.items()
-        }
-        self.layers, self._layer_names = list(self.layer_dict.values()), list(layers)
-        self.params = {name: layer.blobs for name, layer in self.layer_dict.items() if layer.blobs}
-        self._parameters = {blob.variable.serial: blob for blobs in self.params.values() for blob in blobs}
+        read = {name for names in self.bottom_names.values() for name in names}
+        self._inner_diffs = [name for name in read - set(self.outputs) if network.has_gradient(name)]
+        self._layer_names = list(layers)
+        self._list_parameters()
         for name, layer in layers.items():
             if isinstance(layer, DetectionOutput) and self.top_names[name][0] not in self.outputs:
                 raise FormatError(f"{where(layer.definition)}: no layer can follow it. Remove those that do.")
         self.reshape()
         for name in network.loss_weights.keys() & self.outputs:
             self.blobs[name].diff = network.loss_weights[name]
+
+    def _list_parameters(self) -> None:
+        self.layer_dict = {
+            name: LayerView(layer.definition.type, [ParameterBlob.of(each) for each in layer.blobs])
+            for name, layer in self._network.layers.items()
+        }
+        self.layers = list(self.layer_dict.values())
+        self.params = {name: layer.blobs for name, layer in self.layer_dict.items() if layer.blobs}
+        self._parameters = {blob.variable.serial: blob for blobs in self.params.values() for blob in blobs}
 
     def reshape(self) -> None:
         """Give every blob the shape that follows from the inputs' shapes."""
@@ -219,6 +229,30 @@ class Net:
 
     load_hdf5 = copy_from
 
+    def share_with(self, other: Net) -> None:
+        """From now on, use the very weights of the same-named layers in `other`."""
+        twins = {
+            layer: twin
+            for name, layer in self._network.layers.items()
+            if (twin := other._network.layers.get(name)) and _serials(twin) != _serials(layer)
+        }
+        if not twins:
+            return
+        if self._is_solvers:
+            raise SettingError("A solver's nets keep their own weights. Call share_with on the other net.")
+        for layer, twin in twins.items():
+            own, theirs = ([*each.blob_shapes.values()] for each in (layer, twin))
+            if own != theirs:
+                raise ShapeError(
+                    f"{where(layer.definition)}: its blobs have shapes {own}, but {theirs} in the other net. "
+                    "Make them agree, or rename one layer."
+                )
+        for layer, twin in twins.items():
+            layer.twin = twin
+        self.reshape()  # in which the layers borrow their blobs
+        self._passes.clear()
+        self._list_parameters()
+
     def save(self, path: PathLike) -> None:
         self.flush()
         caffemodels.save(self._network, path)
@@ -235,27 +269,40 @@ class Net:
     def inputs_now(self) -> dict[str, Array]:
         return {name: self.blobs[name].data for name in self.inputs}
 
-    def set_inputs(
-        self,
-        batch: Mapping[str, Array],
-        known: Mapping[str, Any] | None = None,
-        before: Mapping[Variable, Array] | None = None,
-        number: int | None = None,
-    ) -> None:
-        """Catch up with a solver, which has run `batch` through the net and seen the blobs in `known`.
-
-        The other blobs are computed when touched, with the weights from `before` the solver's update and the
-        dropout masks of its batch `number`. As in Caffe, the parameters' diffs are then that update.
-        """
-        self.pull()
+    def show_pass(self, batch: Mapping[str, Array], weights: Mapping[Variable, Array]) -> Run:
+        """Catch up with a solver, which ran `batch` with these weights. Blobs are computed when touched."""
         self._put_data(batch)
-        self._forwards = self._forwards if number is None else number
-        run = self._prepare_forward(self._span(None, None))
-        run.weights = before or {}
+        run = self._prepare_forward(tuple(self._network.layers.values()))
+        run.weights = weights
         for key, mirror in self._mirrors(run).items():
             mirror.pending = run.later(key)
-        self._put_data({name: np.asarray(value) for name, value in (known or {}).items()})
-        for variable, old in run.weights.items():
+        return run
+
+    def show_step(
+        self,
+        batch: Mapping[str, Array],
+        before: Mapping[Variable, Array],
+        outputs: Mapping[str, Any],
+        number: int,
+    ) -> None:
+        """Catch up with a solver, which has learned from its batch `number` and seen these `outputs`.
+
+        As in Caffe, blobs and diffs are from `before` the update, but the parameters' diffs are that update.
+        """
+        self._forwards = number  # for the same dropout masks
+        arrays, passes = self.show_pass(batch, before).arrays, self._passes
+        self._put_data({name: np.asarray(value) for name, value in outputs.items()})
+        layers, backward = _computed(tuple(self._network.layers.values())), list[Run]()
+
+        def diff(name: str) -> Array:
+            if not backward:
+                backward.append(passes.prepare(trace_backward, arrays, (), layers))
+                backward[0].weights = before
+            return backward[0].later(("diff", name))()
+
+        for name in self._inner_diffs:
+            self.blobs[name].gradient.pending = partial(diff, name)
+        for variable, old in before.items():
             self._parameters[variable.serial].show_update_from(old)
 
     def pull(self) -> None:
@@ -339,6 +386,10 @@ class Net:
 def _computed(layers: Layers) -> Layers:
     """Those that run on the engine."""
     return tuple(layer for layer in layers if not isinstance(layer, Source | DetectionOutput))
+
+
+def _serials(layer: Layer) -> list[int]:
+    return [variable.serial for variable in layer.blobs]
 
 
 def _broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:

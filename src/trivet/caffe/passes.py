@@ -148,6 +148,9 @@ class Passes:
             del self._recent[next(iter(self._recent))]
         return Run(compiled, arrays)
 
+    def clear(self) -> None:
+        self._recent.clear()
+
     def _trace(self, tracer: Tracer, arrays: Mapping[Key, Array], layers: tuple[Layers, ...]) -> Compiled:
         inputs = {key: Input(array.shape) for key, array in arrays.items()} | {RANDOM_KEY: Input((2,), INT)}
         with tracing(training=self._training, random_key=inputs[RANDOM_KEY]) as trace:

@@ -13,7 +13,7 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from trivet.caffe.files import PathLike, read_bytes, write_bytes
+from trivet.caffe.files import PathLike, read_bytes
 from trivet.caffe.schema import Message, message_class
 from trivet.errors import FormatError, TrivetError
 from trivet.graph.shapes import FixedBatchError
@@ -84,7 +84,7 @@ def _title(name: str, kind: str) -> str:
     return f'layer "{name}"' + (f" ({kind})" if kind else "")
 
 
-def _explain(problem: str, sections: list[_Section]) -> str:
+def _explain(problem: str, sections: list[_Section], line: int) -> str:
     """The parser's complaint about a line inside `sections`, with a cure."""
     if unknown := re.match(r'Message type "caffe\.(\w+)" has no field named "(.*)"', problem):
         owner, name = unknown.groups()
@@ -97,8 +97,15 @@ def _explain(problem: str, sections: list[_Section]) -> str:
             return f'"{name}" belongs in a net, but a solver was expected. Give the solver\'s prototxt.'
         if owner == "V1LayerParameter" and name == "layer":
             return "this is Caffe's V0 format, which is not supported. Rewrite its layers as `layer { ... }`."
-        if name in ("layer", "layers") and sections:
-            return f'"{name}" cannot stand here. Close the braces opened on line {sections[-1].line} first.'
+        if name in ("layer", "layers") and (above := [each for each in sections if each.line < line]):
+            return f'"{name}" cannot stand here. Close the braces opened on line {above[-1].line} first.'
+        kinds = [each.strings["type"] for each in sections if each.key == "layer" and "type" in each.strings]
+        if owner == "LayerParameter" and kinds:
+            from trivet.caffe.layers.base import type_problem  # here, since the layers import this module
+
+            # Another fork's layer comes with settings of its own, but its type is what matters.
+            if cause := type_problem(kinds[0]):
+                return cause
         return f'unknown field "{name:.100}" in {owner}. {nearest(name, fields)}'
     if unknown := re.match(r'Enum type "(.*)" has no value (?:named|with number) (.*)\.', problem):
         enum = message_class("NetState").DESCRIPTOR.file.pool.FindEnumTypeByName(unknown[1])
@@ -121,7 +128,7 @@ def _located(error: Any, outline: _Section, text: str, source: str) -> FormatErr
     if unclosed and re.match(r'Expected "[}>]"', problem):
         line, problem = unclosed[-1].line, "syntax error: the brace opened here is never closed. Add a `}`."
     else:
-        problem = _explain(problem, [each for each in sections[1:] if each.line < line])
+        problem = _explain(problem, sections[1:], line)
     for layer in (each.strings for each in sections if each.key in ("layer", "layers")):
         if "name" in layer:
             problem = f"{_title(layer['name'], layer.get('type', ''))}: {problem}"
@@ -154,15 +161,6 @@ def read_text(path: PathLike, kind: Any) -> Message:
     # Comments come in every encoding, and nothing reads them.
     text = b"\n".join(content.splitlines()).decode("utf-8-sig", errors="replace")
     return parse_text(text, kind, str(path))
-
-
-def format_text(message: Message) -> str:
-    """`message` as a prototxt."""
-    return re.sub(r"(?m)^ *origin: .*\n", "", text_format.MessageToString(message, as_utf8=True))
-
-
-def write_text(path: PathLike, message: Message) -> None:
-    write_bytes(path, format_text(message).encode())
 
 
 def where(layer: Message) -> str:

@@ -17,7 +17,38 @@ _TRUTHS |= {"false": False, "f": False, "no": False, "n": False, "0": False}
 
 
 class _Tool(click.Command):
-    """Takes -flag as --flag, and a switch also as -noswitch or -switch=false."""
+    """Takes -flag as --flag, and a switch also as -noswitch or -switch=false. All have glog's flags."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.params += [
+            click.Option(
+                ["--log_dir"],
+                type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
+                envvar="GLOG_log_dir",
+                help="Also write the log to a new file in this folder.",
+            ),
+            click.Option(["--logtostderr/--nologtostderr"], envvar="GLOG_logtostderr", help="Write no file."),
+            click.Option(
+                ["--minloglevel"],
+                type=click.IntRange(min=0),
+                default=0,
+                metavar="N",
+                help="2 silences the log.",
+            ),
+            # The log always goes to standard error, and has no colours.
+            *(
+                click.Option([f"--{name}/--no{name}"], expose_value=False, hidden=True)
+                for name in ("alsologtostderr", "colorlogtostderr")
+            ),
+        ]
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from trivet.caffe.log import logging_to
+
+        folder, no_file, least = map(ctx.params.pop, ("log_dir", "logtostderr", "minloglevel"))
+        with logging_to(None if no_file else folder, least):
+            return super().invoke(ctx)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         switches = {each.name for each in self.params if isinstance(each, click.Option) and each.is_flag}

@@ -109,6 +109,62 @@ def test_after_a_step_blobs_are_from_before_the_update_and_diffs_are_the_update(
         assert_allclose(kept, [[0.8, 1.1, 0.6]], atol=1e-6)
 
 
+def test_after_a_step_inner_blobs_have_their_diffs():
+    with line_solver() as solver:
+        solver.step(1)
+        assert solver.net.blobs["fit"].diff.tolist() == [[2], [-1]]
+        assert solver.net.blobs["loss"].diff == 2
+        solver.step(2)
+        assert_allclose(solver.net.blobs["fit"].diff, solver.net.blobs["fit"].data - [[1], [2]], atol=1e-6)
+
+
+def test_a_test_nets_blobs_are_those_of_its_last_test(capsys):
+    with Solver(write_solver(test_iter=1, test_interval=5)) as solver:
+        solver.step(3)
+        (loss,) = logged(capsys.readouterr().err)["test/0/loss"]
+        assert_allclose(solver.test_nets[0].blobs["loss"].data, loss, rtol=1e-5)
+
+
+def test_single_steps_log_what_one_long_step_does(capsys):
+    path = write_solver(iter_size=2, display=1, lr_policy='"exp"', gamma=0.5)
+    with Solver(path) as long, Solver(path) as short:
+        long.step(3)
+        wanted = logged(capsys.readouterr().err)
+        for _ in range(3):
+            short.step(1)
+        assert logged(capsys.readouterr().err) == wanted
+
+
+def test_stepvalues_are_taken_in_order_and_one_at_a_time(capsys):
+    with line_solver(lr_policy='"multistep"', stepvalue=[2, 1, 2], gamma=0.5, display=1) as solver:
+        solver.step(6)
+    assert logged(capsys.readouterr().err)["display/lr"] == [0.1, 0.1, 0.05, 0.025, 0.0125, 0.0125]
+
+
+def test_a_net_that_shares_with_a_solvers_follows_its_training():
+    with line_solver() as solver:
+        net = caffe.Net("net.prototxt", caffe.TEST)
+        net.blobs["x"].data[...] = 1
+        net.forward()
+        with pytest.raises(TrivetError, match="Call share_with on the other net"):
+            solver.net.share_with(net)
+        net.share_with(solver.net)
+        solver.step(1)
+        assert_allclose(net.forward(["fit"])["fit"], [[2.5], [2.5]])
+        assert net.params["fit"][0] is solver.net.params["fit"][0]
+        Path("wider.prototxt").write_text(LINE.replace("[2, 3]", "[2, 4]"))
+        with pytest.raises(TrivetError, match=r'wider.prototxt:4: layer "fit".* \[\(1, 3\)\] in the other'):
+            caffe.Net("wider.prototxt", caffe.TEST).share_with(solver.net)
+
+
+def test_a_solver_written_through_caffe_pb2():
+    Path("net.prototxt").write_text(LINE)
+    param = caffe.proto.caffe_pb2.SolverParameter(net="net.prototxt", base_lr=0.5, lr_policy="fixed")
+    Path("solver.prototxt").write_text(str(param))
+    with caffe.get_solver("solver.prototxt") as solver:
+        assert solver.param.base_lr == 0.5
+
+
 def test_weights_written_by_a_script_are_trained_and_saved():
     with line_solver() as solver:
         solver.step(1)
@@ -231,13 +287,15 @@ def test_the_wrong_snapshot_is_refused():
         solver.restore("snap_iter_1.solverstate")
 
 
-def test_a_label_out_of_range_names_its_record():
+@pytest.mark.parametrize("steps", [1, 4])
+def test_a_label_out_of_range_names_its_record(steps):
     write_lmdb("train_lmdb", noise(8, 1, 6, 6), [0, 1, 0, 1, 0, 1, 2, 1])
     with (
         Solver(write_solver()) as solver,
         pytest.raises(TrivetError, match=r"record 6 \(key '0006'\) of train_lmdb"),
     ):
-        solver.solve()
+        for _ in range(4):
+            solver.step(steps)
 
 
 @pytest.mark.parametrize(

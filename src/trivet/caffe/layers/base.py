@@ -186,13 +186,18 @@ def with_gradient_of(surrogate: Tensor, value: Tensor) -> Tensor:
     return ops.stop_gradient(value) + (surrogate - ops.stop_gradient(surrogate))
 
 
+def type_problem(kind: str) -> str | None:
+    """Why there is no such layer, with the cure."""
+    if kind in _UNSUPPORTED:
+        return f"{kind} layers are not supported. {_UNSUPPORTED[kind]}."
+    return None if kind in _TYPES else f'unknown layer type "{kind}". {nearest(kind, _TYPES)}'
+
+
 def make_layer(definition: Message) -> Layer:
     kind = definition.type
     with blaming(definition):
         if not kind:
             raise FormatError('it has no type. Add one, such as `type: "Convolution"`.')
-        if kind in _UNSUPPORTED:
-            raise FormatError(f"{kind} layers are not supported. {_UNSUPPORTED[kind]}.")
-        if kind not in _TYPES:
-            raise FormatError(f'unknown layer type "{kind}". {nearest(kind, _TYPES)}')
+        if problem := type_problem(kind):
+            raise FormatError(problem)
         return _TYPES[kind](definition)

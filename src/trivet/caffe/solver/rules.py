@@ -14,9 +14,7 @@ _POLICIES: dict[str, Callable[[float, Settings], float | optim.Schedule]] = {
     "step": lambda lr, s: optim.Step(lr, step_size=s.whole("stepsize", 1), gamma=s.number("gamma")),
     "exp": lambda lr, s: optim.Exponential(lr, gamma=s.number("gamma")),
     "inv": lambda lr, s: optim.Inverse(lr, gamma=s.number("gamma"), power=s.number("power")),
-    "multistep": lambda lr, s: optim.MultiStep(
-        lr, milestones=[max(step, 0) for step in s.param.stepvalue], gamma=s.number("gamma")
-    ),
+    "multistep": lambda lr, s: optim.MultiStep(lr, milestones=_milestones(s), gamma=s.number("gamma")),
     "poly": lambda lr, s: optim.Polynomial(lr, power=s.number("power"), steps=s.whole("max_iter", 1)),
     "sigmoid": lambda lr, s: optim.Sigmoid(
         lr, gamma=s.number("gamma", -math.inf), midpoint=s.whole("stepsize", 0)
@@ -74,9 +72,17 @@ def _decay_rate(settings: Settings, field: str) -> float:
     return rate
 
 
+def _milestones(settings: Settings) -> list[int]:
+    """Caffe takes the stepvalues in the order written, and at most one in an iteration."""
+    steps = [-1]
+    for value in settings.param.stepvalue:
+        steps.append(max(value, steps[-1] + 1))
+    return steps[1:]
+
+
 def rate_changes(settings: Settings, iteration: int) -> int:
     """Caffe's `current_step`: how often the rate had dropped when this iteration ran."""
     param = settings.param
     if param.lr_policy == "step":
         return int(max(iteration, 0) // param.stepsize)
-    return sum(iteration >= step for step in param.stepvalue) if param.lr_policy == "multistep" else 0
+    return sum(iteration >= step for step in _milestones(settings)) if param.lr_policy == "multistep" else 0

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from time import perf_counter
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from trivet.caffe import mode
 from trivet.caffe.files import PathLike
@@ -18,12 +18,16 @@ from trivet.caffe.solver.rules import optimizer_for
 from trivet.caffe.solver.settings import Settings
 from trivet.caffe.solver.snapshots import Snapshots
 from trivet.engines import open_engine
+from trivet.errors import DataError
 from trivet.graph import Array, Variable
+from trivet.graph.ops import IndexRangeError
 from trivet.settings import whole
 from trivet.training import Listener, Run, Trainer
+from trivet.training.signals import HeldSignals
 from trivet.training.team import current_team
 
 Request = Literal["stop", "snapshot"]
+Results = Mapping[str, Any]
 
 
 class Solver:
@@ -126,17 +130,36 @@ class Solver:
         # The Trainer returns early after a signal, whose handler may then have made a request.
         while self.iter < self._last and "stop" not in self._requests:
             steps = self._last - self.iter
-            self._hook.call = self._after_iteration
+            batches = Batches(self._train, steps * self.param.iter_size, current_team().size)
             try:
-                batches = Batches(self._train, steps * self.param.iter_size, current_team().size)
-                run = self._trainer.fit(batches, steps=steps, smoothing=self.param.iter_size, progress=False)
+                results = self._step_once(batches) if steps == 1 else self._fit(batches, steps)
             finally:
-                self._hook.call = None
                 self.net.pull()
-            outputs, taken = self._train.outputs.split(run.tally.latest()), self.iter * self.param.iter_size
-            self.net.set_inputs(self._train.latest, outputs, self._before, taken - 1)
+            outputs, taken = self._train.outputs.split(results), self.iter * self.param.iter_size
+            self.net.show_step(self._train.latest, self._before, outputs, taken - 1)
             if "snapshot" in self._requests:
                 self.snapshot()
+
+    def _fit(self, batches: Batches, steps: int) -> Results:
+        """Returns the results of the last batch."""
+        self._hook.call = self._on_step
+        try:
+            run = self._trainer.fit(batches, steps=steps, smoothing=self.param.iter_size, progress=False)
+        finally:
+            self._hook.call = None
+        return run.tally.latest()
+
+    def _step_once(self, batches: Batches) -> Results:
+        """The loop is the script's, so it should not pay for starting and ending one of the Trainer's."""
+        with HeldSignals():
+            try:
+                results = [self._trainer.measured_step(batch) for batch in batches]
+            except IndexRangeError as error:
+                culprit = batches.culprit(error.sample)
+                raise DataError(error.describe(f"In the training data, {culprit}")) from None
+            last = results[-1]
+            self._after_iteration(fmean(each["loss"] for each in results), last["lr"], lambda: last)
+        return last
 
     def solve(self, resume_file: PathLike | None = None) -> None:
         """Train up to max_iter, then take the last snapshot and run the last test."""
@@ -217,28 +240,34 @@ class Solver:
         is_wanted = self.param.snapshot_diff or self.iter + 1 == self._last
         self._before = {variable: variable.numpy() for variable in self._moving} if is_wanted else {}
 
-    def _after_iteration(self, run: Run) -> None:
-        self._losses.append(run.loss)
-        if self._is_due(self.param.display, self.iter - 1):
-            self._display(run)
-        if self._is_due(self.param.snapshot) or "snapshot" in self._requests:
-            self._snapshot()
+    def _on_step(self, run: Run) -> None:
+        self._after_iteration(run.loss, run.lr, run.tally.latest)
         if "stop" in self._requests:
             run.stop("asked to stop")
-        elif self.iter < self._last:
+
+    def _after_iteration(self, loss: float, lr: float, results: Callable[[], Results]) -> None:
+        self._losses.append(loss)
+        if self._is_due(self.param.display, self.iter - 1):
+            self._display(lr, results())
+        if self._is_due(self.param.snapshot) or "snapshot" in self._requests:
+            self._snapshot()
+        if self.iter < self._last and "stop" not in self._requests:
             self._before_iteration()
 
-    def _display(self, run: Run) -> None:
+    def _display(self, lr: float, results: Results) -> None:
         (earlier, then), iteration, now = self._displayed, self.iter - 1, perf_counter()
         self._displayed = iteration, now
         pace = f"{(iteration - earlier) / (now - then):g} iter/s, {now - then:g}s/{self.param.display} iters"
         log.info("Iteration %d (%s), loss = %g", iteration, pace, fmean(self._losses))
-        outputs = self._train.outputs.split(run.tally.latest())
+        outputs = self._train.outputs.split(results)
         for number, score in enumerate(scores(outputs, self._train.network.loss_weights)):
             log.info("    Train net output #%d: %s", number, score)
-        log.info("Iteration %d, lr = %g", iteration, run.lr)
+        log.info("Iteration %d, lr = %g", iteration, lr)
 
     def _test(self) -> None:
+        # A script may look at a test net's blobs long after, when the weights have moved on.
+        variables = self._train.network.variables().values() if self._tests else ()
+        weights = {each: each.numpy() for each in variables if not each.frozen}
         for index, (test, validation) in enumerate(zip(self._tests, self._validations, strict=True)):
             log.info("Iteration %d, Testing net (#%d)", self.iter, index)
             loss, outputs = test.evaluate(self._trainer, validation)
@@ -246,7 +275,7 @@ class Solver:
                 log.info("Test loss: %g", loss)
             for number, score in enumerate(scores(outputs, test.network.loss_weights)):
                 log.info("    Test net output #%d: %s", number, score)
-            test.net.set_inputs(test.latest)
+            test.net.show_pass(test.latest, weights)
 
 
 class _Hook(Listener):
