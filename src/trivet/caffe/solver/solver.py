@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 from time import perf_counter
 from typing import Any, ClassVar, Literal, Self
@@ -238,7 +238,7 @@ class Solver:
         if self._is_due(self.param.test_interval) and (self.iter or self.param.test_initialization):
             self._test()
         is_wanted = self.param.snapshot_diff or self.iter + 1 == self._last
-        self._before = {variable: variable.numpy() for variable in self._moving} if is_wanted else {}
+        self._before = _copies(self._moving) if is_wanted else {}
 
     def _on_step(self, run: Run) -> None:
         self._after_iteration(run.loss, run.lr, run.tally.latest)
@@ -267,7 +267,7 @@ class Solver:
     def _test(self) -> None:
         # A script may look at a test net's blobs long after, when the weights have moved on.
         variables = self._train.network.variables().values() if self._tests else ()
-        weights = {each: each.numpy() for each in variables if not each.frozen}
+        weights = _copies(each for each in variables if not each.frozen)
         for index, (test, validation) in enumerate(zip(self._tests, self._validations, strict=True)):
             log.info("Iteration %d, Testing net (#%d)", self.iter, index)
             loss, outputs = test.evaluate(self._trainer, validation)
@@ -276,6 +276,11 @@ class Solver:
             for number, score in enumerate(scores(outputs, test.network.loss_weights)):
                 log.info("    Test net output #%d: %s", number, score)
             test.net.show_pass(test.latest, weights)
+
+
+def _copies(variables: Iterable[Variable]) -> dict[Variable, Array]:
+    """In the engine's own layout, which is several times quicker than reordering them."""
+    return {variable: variable.value.copy(order="K") for variable in variables}
 
 
 class _Hook(Listener):
