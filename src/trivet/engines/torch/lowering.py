@@ -145,9 +145,10 @@ class Lowering:
         raise NotImplementedError(f"the torch engine has no kernel for {type(op).__name__}")
 
     def _elementwise(self, node: Tensor, name: str) -> Call:
-        first = node.inputs[0]
-        if name in elementwise.IN_PLACE and self._may_overwrite(first, node):
-            return self._call(node, elementwise.IN_PLACE[name], *node.inputs)
+        orders = [node.inputs, node.inputs[::-1]] if node.op in (_ADD, _MULTIPLY) else [node.inputs]
+        for operands in orders:
+            if name in elementwise.IN_PLACE and self._may_overwrite(operands[0], node):
+                return self._call(node, elementwise.IN_PLACE[name], *operands)
         return self._call(node, elementwise.function(name), *node.inputs)
 
     def _may_overwrite(self, operand: Tensor, node: Tensor) -> bool:
