@@ -3,6 +3,7 @@
 Each function returns the step, which gives the loss as a float, and the number of parameters.
 """
 
+import ctypes
 import math
 from collections.abc import Callable
 from functools import partial
@@ -196,10 +197,22 @@ def jax_step(network: Network, threads: int) -> Contestant:
     return step, sum(weight.size for weight in weights)
 
 
+def with_warm_heap(make: Callable[..., Contestant], *arguments, **options) -> Contestant:
+    """Stops glibc from handing freed memory back, only to fault it in again at the next step.
+
+    Users seldom do this, but it can make a peer almost twice as fast.
+    """
+    trim_threshold, mmap_max = -1, -4  # from malloc.h
+    mallopt = ctypes.CDLL(None).mallopt
+    assert mallopt(trim_threshold, 2**31 - 1) and mallopt(mmap_max, 0)
+    return make(*arguments, **options)
+
+
 CONTESTANTS = {
     "trivet": trivet_step,
     "eager": torch_step,
     "channels-last": partial(torch_step, channels_last=True),
-    "compiled": partial(torch_step, channels_last=True, compiled=True),
-    "jax": jax_step,
+    "channels-last*": partial(with_warm_heap, torch_step, channels_last=True),
+    "compiled*": partial(with_warm_heap, torch_step, channels_last=True, compiled=True),
+    "jax*": partial(with_warm_heap, jax_step),
 }

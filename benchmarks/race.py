@@ -100,7 +100,11 @@ def row(network: str, result: Result) -> str:
         result.megabytes["trivet"],
         min(result.megabytes[n] for n in ("eager", "channels-last")),
     )
-    cells = [network, *(f"{value:.3g}" for value in result.milliseconds.values()), f"{result.ratio:.2f}"]
+    cells = [
+        network,
+        *(f"{ms:.3g}" if ms < 999 else f"{ms:.0f}" for ms in result.milliseconds.values()),
+        f"{result.ratio:.2f}",
+    ]
     cells += [
         f"{result.share_of_peak:.0%}",
         f"{memory:.0f} / {torch_memory:.0f} ({memory / torch_memory:.0%})",
@@ -135,7 +139,7 @@ def main() -> None:
     options = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
 
-    print(f"{open_engine(threads=options.threads).hardware}. Median milliseconds a step.\n")
+    print(f"{open_engine(threads=options.threads).hardware}. Median ms a step; * with a warm heap.\n")
     columns = ["network", *CONTESTANTS, "ratio", "of FMA peak", "peak MB: Trivet / PyTorch"]
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     results = {}

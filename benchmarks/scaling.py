@@ -3,6 +3,7 @@
 Every figure is a ratio of measurements that take turns within one run. Run nothing else meanwhile.
 """
 
+import operator
 import os
 import statistics
 import subprocess
@@ -18,7 +19,7 @@ from contestants import trivet_step, trivet_trainer
 from networks import FIVE, Network, resnet
 from race import peak_megabytes, take_turn
 
-ROUNDS = 5
+ROUNDS = 11
 
 
 def threads() -> None:
@@ -34,11 +35,12 @@ def threads() -> None:
                     neighbour.send_signal(SIGCONT if label == "crowded" else SIGSTOP)
                     # The mean, since a stall is rare and long, and a median would hide it.
                     seconds[label].append(statistics.mean(take_turn(step)))
-            alone, both, many, crowded = map(statistics.median, seconds.values())
-            # Three busy threads on two cores: Trivet's fair share is two thirds of the machine.
-            print(
-                f"| {name} | {alone / both:.2f} | {many / both:.2f} | {crowded / (1.5 * both):.2f} of fair |"
+            alone, many, crowded = (
+                statistics.median(map(operator.truediv, seconds[label], seconds["two"]))
+                for label in ("one", "eight", "crowded")
             )
+            # Three busy threads on two cores: Trivet's fair share is two thirds of the machine.
+            print(f"| {name} | {alone:.2f} | {many:.2f} | {crowded / 1.5:.2f} of fair |")
     finally:
         neighbour.kill()
 
