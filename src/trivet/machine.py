@@ -65,6 +65,5 @@ def require_memory(needed: int, what: str, cure: str) -> None:
     """Refuse, before anything is allocated, what cannot fit."""
     # Anything under 64 MB passes without a look at the kernel's files.
     if needed > 1 << 26 and needed > (limit := memory_limit()):
-        raise ResourceError(
-            f"{what} needs {format_bytes(needed)} of memory, but this machine has {format_bytes(limit)}. {cure}."
-        )
+        sizes = f"{format_bytes(needed)} of memory, but this machine has {format_bytes(limit)}"
+        raise ResourceError(f"{what} needs {sizes}. {cure}.")
