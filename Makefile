@@ -1,6 +1,7 @@
 # Needs Python 3.11 or later and a C compiler. Everything else is installed into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+MAKEFLAGS += --no-print-directory
 BUILD_INPUTS := pyproject.toml $(shell find runtime -type f)
 
 .PHONY: demo test test-cuda lint test-c benchmark clean
@@ -28,10 +29,11 @@ test-c: .venv/lint.installed
 	mkdir -p build
 	$(BIN)/python tests/record_plans.py build/plans.bin
 	for sanitizers in address,undefined thread; do \
-	  $(BIN)/cmake -S runtime -B build/$$sanitizers -DCMAKE_C_FLAGS=-O1 -DTRIVET_RECORDED_PLANS=$(CURDIR)/build/plans.bin \
-	    -DTRIVET_TESTS=ON -DTRIVET_WERROR=ON -DTRIVET_SANITIZE=$$sanitizers && \
-	  $(BIN)/cmake --build build/$$sanitizers --parallel 2 && \
-	  $(BIN)/ctest --test-dir build/$$sanitizers --output-on-failure || exit 1; \
+	  folder=build/$${sanitizers%,*}; \
+	  $(BIN)/cmake -S runtime -B $$folder -DCMAKE_C_FLAGS=-O1 -DTRIVET_WERROR=ON -DTRIVET_TESTS=ON \
+	    -DTRIVET_SANITIZE=$$sanitizers -DTRIVET_RECORDED_PLANS="$(CURDIR)/build/plans.bin" && \
+	  $(BIN)/cmake --build $$folder --parallel 2 && \
+	  $(BIN)/ctest --test-dir $$folder --output-on-failure || exit 1; \
 	done
 	$(BIN)/cmake -S runtime -B build/release -DCMAKE_BUILD_TYPE=Release -DTRIVET_WERROR=ON
 	$(BIN)/cmake --build build/release --parallel 2
