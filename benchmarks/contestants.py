@@ -200,7 +200,7 @@ def jax_step(network: Network, threads: int) -> Contestant:
 def with_warm_heap(make: Callable[..., Contestant], *arguments, **options) -> Contestant:
     """Stops glibc from handing freed memory back, only to fault it in again at the next step.
 
-    Users seldom do this, but it can make a peer almost twice as fast.
+    Users seldom do this, but it can take over a quarter off a peer's step.
     """
     trim_threshold, mmap_max = -1, -4  # from malloc.h
     mallopt = ctypes.CDLL(None).mallopt

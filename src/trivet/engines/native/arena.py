@@ -6,7 +6,7 @@ import bisect
 from collections import defaultdict
 
 from trivet.engines.native.lowering import Lowered
-from trivet.engines.native.schedule import round_up
+from trivet.engines.native.schedule import last_uses, round_up
 from trivet.engines.native.views import Buffer
 
 ALIGNMENT = 64
@@ -65,7 +65,7 @@ class _Heap:
 
 def place(lowered: Lowered) -> tuple[dict[Buffer, int], int]:
     """Each arena buffer's offset, and the arena's size, in bytes."""
-    last_use = {view.buffer: index for index, call in enumerate(lowered.calls) for view in call.views()}
+    last_use = last_uses(lowered.calls)
     last_use.update({view.buffer: len(lowered.calls) for view in lowered.outputs.values()})
     ending = defaultdict(list)
     for buffer, index in last_use.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from trivet.engines.native import convolution, movement, normalization, products
 from trivet.engines.native.fusion import ELEMENTWISE, Fuser
 from trivet.engines.native.products import Epilogue
 from trivet.engines.native.rewrite import ProductWithEpilogue, in_creation_order, rewrite
-from trivet.engines.native.schedule import Call, Kernel, Schedule
+from trivet.engines.native.schedule import Call, Kernel, Schedule, last_uses
 from trivet.engines.native.views import Buffer, Order, View, channels_last
 from trivet.graph import Constant, Program, Tensor, Variable, ops
 from trivet.graph.op import Op
@@ -127,10 +128,8 @@ class _Lowering:
 
 def _in_place(calls: list[Call], first_update: int, values: Mapping[View, View]) -> dict[Buffer, Buffer]:
     """Which new values may be written straight over the old: those whose call is the last to read them."""
-    last_call = {view.buffer: index for index, call in enumerate(calls) for view in call.views()}
-    users: dict[Buffer, int] = {}
-    for value in values.values():
-        users[value.buffer] = users.get(value.buffer, 0) + 1
+    last_call = last_uses(calls)
+    users = Counter(value.buffer for value in values.values())
     stand_ins = {}
     for target, value in values.items():
         index = last_call.get(value.buffer, -1)

@@ -70,6 +70,11 @@ class Call:
         return 4 * sum(min(view.size, view.buffer.size) for view in self.views())
 
 
+def last_uses(calls: Sequence[Call]) -> dict[Buffer, int]:
+    """For each buffer, the position of the last call that reads or writes it."""
+    return {view.buffer: index for index, call in enumerate(calls) for view in call.views()}
+
+
 def divide_up(a: int, b: int) -> int:
     return -(-a // b)
 
